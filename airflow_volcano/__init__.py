@@ -1,0 +1,1 @@
+"""Run gang-scheduled Volcano jobs from Apache Airflow."""

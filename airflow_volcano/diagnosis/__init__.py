@@ -1,0 +1,1 @@
+"""Why a gang waits and why it failed, as pure functions."""

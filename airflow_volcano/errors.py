@@ -1,0 +1,90 @@
+"""Every error this package raises. Messages say what happened, to which object, and what to do."""
+
+from __future__ import annotations
+
+
+class VolcanoError(Exception):
+    """The base of all our errors."""
+
+    #: False where another try would end the same way, so that Airflow's retries aren't spent on it.
+    retryable = True
+
+
+class SpecError(VolcanoError, ValueError):
+    """The arguments or the manifest are wrong. Holds every problem that was found."""
+
+    retryable = False
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return self.problems[0]
+        return "\n".join([f"{len(self.problems)} problems:", *(f"  - {text}" for text in self.problems)])
+
+
+class CredentialsError(VolcanoError):
+    """The connection, its kubeconfig or its credentials can't be used."""
+
+
+class NameTakenError(VolcanoError):
+    """A fixed name is held by an object that isn't this task's."""
+
+
+class JobFailedError(VolcanoError):
+    """A job ended without success. `code` is the stable code of the cause."""
+
+    def __init__(self, message: str, code: str = "job-failed") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class UnreachableError(VolcanoError):
+    """The API server gave no answer."""
+
+
+class ApiError(VolcanoError):
+    """The API server answered with an error."""
+
+    def __init__(self, message: str, status: int = 0, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+
+class RefusedError(ApiError):
+    """400 or 422: validation or admission refused the request."""
+
+    retryable = False
+
+
+class UnauthorizedError(ApiError):
+    """401, even with fresh credentials."""
+
+
+class ForbiddenError(ApiError):
+    """403: RBAC or a policy says no."""
+
+
+class NotFoundError(ApiError):
+    """404 for an object."""
+
+
+class NotInstalledError(ApiError):
+    """404 for a whole kind: its CRD is missing."""
+
+    retryable = False
+
+
+class ConflictError(ApiError):
+    """409: the name exists, or a precondition failed."""
+
+
+class ExpiredError(ApiError):
+    """410: a watch or a paged list is too far behind to go on."""
+
+
+class BusyError(ApiError):
+    """429 or 5xx: worth another attempt."""

@@ -1,0 +1,1 @@
+"""The engine: submit or adopt, follow, finish, sweep."""

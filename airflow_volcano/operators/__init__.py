@@ -1,0 +1,1 @@
+"""Operators: arguments in, engine called, outcome mapped to Airflow."""

@@ -1,0 +1,1 @@
+"""An embedded cluster for trying and testing DAGs."""

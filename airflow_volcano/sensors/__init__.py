@@ -1,0 +1,1 @@
+"""Sensors: wait for jobs that someone else submitted."""

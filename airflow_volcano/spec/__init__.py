@@ -1,0 +1,1 @@
+"""Load, build, override and check manifests, as pure functions."""

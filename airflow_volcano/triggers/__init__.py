@@ -1,0 +1,1 @@
+"""Triggers: the engine, run inside Airflow's triggerer."""

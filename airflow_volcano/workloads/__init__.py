@@ -1,0 +1,1 @@
+"""What each kind of job looks like and when it is over, as pure functions."""

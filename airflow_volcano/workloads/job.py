@@ -1,0 +1,122 @@
+"""What the engine needs to know about any kind of job."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from airflow_volcano.workloads.pods import Pod, seconds
+from airflow_volcano.workloads.roster import Roster
+
+OUR_PREFIX = "airflow-volcano/"
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerance:
+    """The operator's arguments that bear on a verdict."""
+
+    allow_failed_pods: bool = False
+    fail_fast: bool = True
+    wait_on_abort: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    succeeded: bool
+    #: Stable. It becomes the cause's code where the pods tell no better story.
+    code: str
+    #: Completes "Job <name> …".
+    summary: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class RolePlan:
+    """One role of a gang, as its manifest asks for it."""
+
+    name: str
+    replicas: int
+    #: What one pod asks of its node, in cores, bytes and pieces.
+    requests: Mapping[str, float] = field(default_factory=dict)
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Halt:
+    """How to stop a job's pods and keep the job: a Volcano Command's action, or else a merge patch."""
+
+    command: str = ""
+    patch: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job(ABC):
+    """A job as last seen. Each kind is one subclass in one module."""
+
+    api_version: ClassVar[str]
+    kind: ClassVar[str]
+    #: The pod label whose value is the job's name.
+    pod_label: ClassVar[str]
+
+    name: str
+    namespace: str
+    uid: str
+    created_at: float | None = None
+    deleting: bool = False
+    #: Our own annotations, without their prefix.
+    marks: Mapping[str, str] = field(default_factory=dict)
+    phase: str = "Pending"
+    #: Its controller starts no more pods.
+    at_rest: bool = False
+    queue: str = "default"
+    roles: tuple[RolePlan, ...] = ()
+    min_available: int = 1
+    restarts: int = 0
+    network_topology: Mapping[str, Any] | None = None
+
+    @classmethod
+    @abstractmethod
+    def of(cls, raw: Mapping[str, Any]) -> Job: ...
+
+    @staticmethod
+    def metadata(raw: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields that every kind reads in the same way."""
+        meta = raw["metadata"]
+        return {
+            "name": meta["name"],
+            "namespace": meta.get("namespace", ""),
+            "uid": meta["uid"],
+            "created_at": seconds(meta.get("creationTimestamp")),
+            "deleting": bool(meta.get("deletionTimestamp")),
+            "marks": {
+                key.removeprefix(OUR_PREFIX): value
+                for key, value in (meta.get("annotations") or {}).items()
+                if key.startswith(OUR_PREFIX)
+            },
+        }
+
+    @property
+    def size(self) -> int:
+        return sum(role.replicas for role in self.roles)
+
+    @property
+    @abstractmethod
+    def group_names(self) -> tuple[str, ...]:
+        """The names that its controller may give its PodGroup."""
+
+    @abstractmethod
+    def judge(self, roster: Roster, tolerance: Tolerance) -> Verdict | None:
+        """The verdict, or None while the job may still succeed."""
+
+    @abstractmethod
+    def halt(self, *, succeeded: bool) -> Halt: ...
+
+    def owns(self, pod: Pod) -> bool:
+        """Whether a pod that bears this job's name is this job's, and not that of an earlier namesake."""
+        return (pod.created_at or 0) >= (self.created_at or 0)
+
+    def is_leader(self, pod: Pod) -> bool:
+        """Whether this is rank 0, whose result is the job's."""
+        return pod.index == 0 and bool(self.roles) and pod.role == self.roles[0].name
