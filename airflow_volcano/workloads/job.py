@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from airflow_volcano.spec.gang import pod_requests
 from airflow_volcano.workloads.pods import Pod, seconds
 from airflow_volcano.workloads.roster import Roster
 
@@ -41,6 +42,12 @@ class RolePlan:
     #: What one pod asks of its node, in cores, bytes and pieces.
     requests: Mapping[str, float] = field(default_factory=dict)
     node_selector: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, name: str, replicas: int, template: Mapping[str, Any]) -> RolePlan:
+        spec = template.get("spec") or {}
+        requests = {resource: float(amount) for resource, amount in pod_requests(spec).items()}
+        return cls(name, replicas, requests, spec.get("nodeSelector") or {})
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,12 @@ class Member:
     def live(self) -> bool:
         return not (self.gone or self.pod.ended)
 
+    @property
+    def lingering(self) -> bool:
+        """Its work has ended, and only a proxy or an injected container keeps it alive."""
+        held = any(c.sidecar and not c.init and c.exit is None for c in self.pod.containers)
+        return held and self.live and self.fate in ("succeeded", "failed")
+
 
 class Roster:
     """Remembers pods after their deletion: Volcano removes a failed pod within milliseconds."""
@@ -37,8 +43,10 @@ class Roster:
         #: Members that failed, restarted or can't start a container, by name.
         self.troubled: dict[str, Member] = {}
         self.live = 0
+        self.lingering = 0
         self._fates: Counter[tuple[str | None, Fate]] = Counter()
         self._order = 0
+        self._early_restarts: dict[str, int] = {}
 
     def observe(self, pod: Pod, *, gone: bool = False) -> Member:
         before = self.members.get(pod.name)
@@ -58,11 +66,19 @@ class Roster:
         order = before.order if before and before.fate == fate else self._order
         member = self.members[pod.name] = Member(pod, fate, order, gone)
         self._tally(member, +1)
+        if fate == "running" and (before is None or before.fate != "running"):
+            # Whatever restarted up to now did so while the gang was incomplete, or unobserved.
+            self._early_restarts = {
+                m.pod.uid: m.pod.restarts for m in (*self.troubled.values(), member) if m.fate == "running"
+            }
         if fate == "failed" or (member.live and any(c.stuck or c.restarts for c in pod.containers)):
             self.troubled[pod.name] = member
         else:
             self.troubled.pop(pod.name, None)
         return member
+
+    def restarts_since_all_started(self, pod: Pod) -> int:
+        return pod.restarts - self._early_restarts.get(pod.uid, 0)
 
     def count(self, *fates: Fate, role: str | None = None) -> int:
         return sum(self._fates[role, fate] for fate in fates)
@@ -76,6 +92,7 @@ class Roster:
         self._fates[None, member.fate] += step
         self._fates[member.pod.role, member.fate] += step
         self.live += step * member.live
+        self.lingering += step * member.lingering
 
 
 def _fate(pod: Pod, before: Member | None, gone: bool) -> Fate:

@@ -1,0 +1,235 @@
+"""Requests to the API server, as raw JSON, with fresh credentials and patient retries."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import socket
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any
+
+import aiohttp
+import msgspec
+import tenacity
+from yarl import URL
+
+from airflow_volcano.cluster import credentials
+from airflow_volcano.cluster.answers import error_from
+from airflow_volcano.cluster.credentials import Access, Credentials
+from airflow_volcano.cluster.resources import Resource
+from airflow_volcano.errors import (
+    BusyError,
+    ConflictError,
+    CredentialsError,
+    NotFoundError,
+    UnreachableError,
+)
+from airflow_volcano.provider import VERSION
+
+Obj = dict[str, Any]
+PASSING = (BusyError, UnreachableError)
+PAGE_SIZE = 250
+LONGEST_PAUSE = 8
+log = logging.getLogger(__name__)
+
+
+class Client:
+    def __init__(self, access: Access) -> None:
+        self.access = access
+        self._credentials: Credentials | None = None
+        self._loading = asyncio.Lock()
+        # aiohttp's own limit would let streams starve everything else in silence. Deletes never queue.
+        self._turns = asyncio.Semaphore(32)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            headers={"User-Agent": f"airflow-volcano/{VERSION}", "Accept-Encoding": "identity"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def credentials(self, *, refused: Credentials | None = None) -> Credentials:
+        async with self._loading:
+            held = self._credentials
+            if held is None or held is refused or time.time() >= held.refresh_at:
+                try:
+                    held = self._credentials = await asyncio.to_thread(credentials.load, self.access)
+                except CredentialsError as error:
+                    if held is None:
+                        raise
+                    # They loaded before, so this is a plugin's or a mount's bad moment.
+                    raise UnreachableError(str(error)) from None
+            return held
+
+    async def get(self, resource: Resource, namespace: str | None, name: str) -> Obj | None:
+        try:
+            return await self.request("GET", resource, namespace, name)
+        except NotFoundError:
+            return None
+
+    async def pages(self, resource: Resource, namespace: str | None, **query: str) -> AsyncIterator[Obj]:
+        query = {**query, "limit": str(PAGE_SIZE)}
+        while True:
+            page = await self.request("GET", resource, namespace, query=query)
+            yield page
+            if not (more := page["metadata"].get("continue")):
+                return
+            query = {**query, "continue": more}
+
+    async def list(self, resource: Resource, namespace: str | None, **query: str) -> list[Obj]:
+        return [
+            item async for page in self.pages(resource, namespace, **query) for item in page["items"] or ()
+        ]
+
+    async def create(self, obj: Mapping[str, Any], *, dry_run: bool = False) -> Obj:
+        query = {"fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
+        namespace = obj.get("metadata", {}).get("namespace")
+        return await self.request("POST", Resource.of(obj), namespace, query=query, body=obj)
+
+    async def patch(
+        self, resource: Resource, namespace: str | None, name: str, body: Mapping[str, Any]
+    ) -> Obj:
+        return await self.request("PATCH", resource, namespace, name, body=body)
+
+    async def delete(self, resource: Resource, namespace: str | None, name: str, uid: str) -> bool:
+        """Delete this very object, and all that it owns. False if it was gone already."""
+        body = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        with suppress(NotFoundError, ConflictError):
+            await self.request("DELETE", resource, namespace, name, body=body)
+            return True
+        return False
+
+    async def request(
+        self,
+        method: str,
+        resource: Resource,
+        namespace: str | None,
+        name: str | None = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        body: Mapping[str, Any] | None = None,
+    ) -> Obj:
+        """One request, tried again while the fault may pass. Every caller's request is safe to repeat."""
+        backoff = tenacity.wait_random_exponential(multiplier=0.5, min=0.1, max=LONGEST_PAUSE)
+
+        def pause(state: tenacity.RetryCallState) -> float:
+            error = state.outcome and state.outcome.exception()
+            if state.attempt_number == 2:
+                log.warning("%s Trying again for up to %d s.", error, self.access.retry_seconds)
+            return max(backoff(state), min(getattr(error, "retry_after", 0), 60))
+
+        async def attempt() -> Obj:
+            async with self._turns if method != "DELETE" else asyncio.Semaphore():
+                async with self.open(method, resource, namespace, name, query=query, body=body) as response:
+                    content = await response.read()
+            try:
+                return msgspec.json.decode(content, type=Obj)
+            except msgspec.DecodeError:
+                raise UnreachableError(f"{response.url.origin()} did not answer like Kubernetes.") from None
+
+        return await tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(PASSING),
+            wait=pause,
+            stop=tenacity.stop_after_delay(self.access.retry_seconds),
+            reraise=True,
+        )(attempt)
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        resource: Resource,
+        namespace: str | None,
+        name: str | None = None,
+        subresource: str | None = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        body: Mapping[str, Any] | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """One attempt, for reading as a stream. Errors of the network and the server come out as ours."""
+        path, query = resource.path(namespace, name, subresource), query or {}
+        using = await self.credentials()
+        with _network_errors(using):
+            response = await self._send(using, method, path, query, body)
+        if response.status == 401:
+            response.close()
+            using = await self.credentials(refused=using)
+            with _network_errors(using):
+                response = await self._send(using, method, path, query, body)
+        with _network_errors(using):
+            async with response:
+                if response.status >= 300:
+                    action = _describe(method, resource, namespace, name, subresource, "watch" in query)
+                    raise error_from(
+                        response.status, await response.read(), response.headers, action, resource
+                    )
+                if self.access.keepalive:
+                    _keep_alive(response)
+                yield response
+
+    async def _send(
+        self,
+        using: Credentials,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        body: Mapping[str, Any] | None,
+    ) -> aiohttp.ClientResponse:
+        headers = {
+            "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"
+        }
+        if using.authorization:
+            headers["Authorization"] = using.authorization
+        silence = self.access.silence_seconds
+        return await self._session.request(
+            method,
+            URL(using.server + path, encoded=True).with_query(query),
+            data=None if body is None else msgspec.json.encode(body),
+            headers=headers,
+            ssl=using.tls,
+            server_hostname=using.server_name,
+            proxy=using.proxy,
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(total=None, connect=min(silence, 15), sock_read=silence),
+        )
+
+
+@contextmanager
+def _network_errors(using: Credentials) -> Iterator[None]:
+    try:
+        yield
+    except aiohttp.ClientConnectorCertificateError as error:
+        raise CredentialsError(
+            f"The certificate of {using.server} can't be verified: {error.certificate_error}. "
+            "Put the cluster's certificate authority in the kubeconfig."
+        ) from None
+    except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
+        raise UnreachableError(
+            f"No answer from {using.server}: {str(error) or type(error).__name__}."
+        ) from error
+
+
+def _keep_alive(response: aiohttp.ClientResponse) -> None:
+    transport = response.connection and response.connection.transport
+    if transport and (sock := transport.get_extra_info("socket")):
+        with suppress(OSError):
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+
+
+def _describe(
+    method: str,
+    resource: Resource,
+    namespace: str | None,
+    name: str | None,
+    subresource: str | None,
+    watch: bool,
+) -> str:
+    verb = {"POST": "create", "GET": "get" if name else "watch" if watch else "list"}.get(
+        method, method.lower()
+    )
+    what = f"{resource}/{subresource}" if subresource else str(resource)
+    where = f"in namespace {namespace}" if namespace and resource.namespaced else None
+    return " ".join(filter(None, [verb, what, name, where]))

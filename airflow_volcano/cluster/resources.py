@@ -1,0 +1,59 @@
+"""Where each kind of object lives in the API."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+_CLUSTER_WIDE = frozenset(
+    {"ClusterTrainingRuntime", "Node", "PriorityClass", "Queue", "RuntimeClass", "SelfSubjectAccessReview"}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    api_version: str
+    kind: str
+
+    @classmethod
+    def of(cls, obj: Mapping[str, Any]) -> Resource:
+        return cls(obj["apiVersion"], obj["kind"])
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def plural(self) -> str:
+        return self.kind.lower() + ("es" if self.kind.endswith("s") else "s")
+
+    @property
+    def namespaced(self) -> bool:
+        return self.kind not in _CLUSTER_WIDE
+
+    def path(
+        self, namespace: str | None = None, name: str | None = None, subresource: str | None = None
+    ) -> str:
+        words = ["namespaces", namespace] if namespace and self.namespaced else []
+        words += [word for word in (self.plural, name, subresource) if word is not None]
+        # Dots are escaped too, so that no name can read as a step in the path.
+        steps = (quote(word, safe="") if word.strip(".") else "%2E" * max(len(word), 1) for word in words)
+        return "/".join(["/apis" if self.group else "/api", self.api_version, *steps])
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+JOBS = Resource("batch.volcano.sh/v1alpha1", "Job")
+COMMANDS = Resource("bus.volcano.sh/v1alpha1", "Command")
+JOB_TEMPLATES = Resource("flow.volcano.sh/v1alpha1", "JobTemplate")
+POD_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "PodGroup")
+QUEUES = Resource("scheduling.volcano.sh/v1beta1", "Queue")
+PODS = Resource("v1", "Pod")
+EVENTS = Resource("v1", "Event")
+NODES = Resource("v1", "Node")
+QUOTAS = Resource("v1", "ResourceQuota")
+PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass")
+ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview")

@@ -1,0 +1,226 @@
+"""Volcano's own Job: its phases, its policies and the verdict table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from airflow_volcano.spec.vcjob import leader_role
+from airflow_volcano.workloads.job import Halt, Job, RolePlan, Tolerance, Verdict
+from airflow_volcano.workloads.pods import Pod
+from airflow_volcano.workloads.roster import Member, Roster
+
+DEFAULT_MAX_RETRY = 3
+COMPLETED = Verdict(True, "completed", "completed")
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    action: str
+    events: frozenset[str]
+    exit_code: int | None
+
+    @classmethod
+    def all_of(cls, holder: Mapping[str, Any]) -> tuple[Policy, ...]:
+        return tuple(
+            cls(
+                raw.get("action", ""),
+                frozenset(filter(None, [raw.get("event"), *(raw.get("events") or ())])),
+                raw.get("exitCode"),
+            )
+            for raw in holder.get("policies") or ()
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    replicas: int
+    min_available: int
+    max_retry: int
+    #: Its own, then the job's: the order in which Volcano tries them.
+    policies: tuple[Policy, ...]
+
+    def action_on(self, event: str, exit_code: int | None = None) -> str | None:
+        for policy in self.policies:
+            if policy.events & {event, "*"} or (exit_code and policy.exit_code == exit_code):
+                return policy.action
+        return None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class VcJob(Job):
+    api_version: ClassVar[str] = "batch.volcano.sh/v1alpha1"
+    kind: ClassVar[str] = "Job"
+    pod_label: ClassVar[str] = "volcano.sh/job-name"
+
+    tasks: Mapping[str, Task]
+    leader: str
+    min_success: int | None
+    max_retry: int
+    #: Volcano's own counts. Since 1.11 they vanish soon after the job ends.
+    counted_succeeded: int
+    counted_failed: int
+
+    @classmethod
+    def of(cls, raw: Mapping[str, Any]) -> VcJob:
+        spec, status = raw.get("spec") or {}, raw.get("status") or {}
+        phase = (status.get("state") or {}).get("phase") or "Pending"
+        max_retry = spec.get("maxRetry") or DEFAULT_MAX_RETRY
+        tasks, roles = {}, []
+        for position, task in enumerate(spec.get("tasks") or ()):
+            name, replicas = task.get("name") or f"default{position}", task.get("replicas") or 0
+            policies = Policy.all_of(task) + Policy.all_of(spec)
+            # Admission fills a task's maxRetry in with the default, which must not hide the job's.
+            own_limit = task.get("maxRetry") or DEFAULT_MAX_RETRY
+            limit = max_retry if own_limit == DEFAULT_MAX_RETRY else own_limit
+            tasks[name] = Task(replicas, task.get("minAvailable", replicas), limit, policies)
+            roles.append(RolePlan.of(name, replicas, task.get("template") or {}))
+        return cls(
+            **cls.metadata(raw),
+            phase=phase,
+            at_rest=phase in ("Completed", "Failed", "Terminated", "Aborted"),
+            queue=spec.get("queue") or "default",
+            roles=tuple(roles),
+            min_available=spec.get("minAvailable") or sum(task.min_available for task in tasks.values()),
+            restarts=status.get("retryCount", 0),
+            network_topology=spec.get("networkTopology"),
+            tasks=tasks,
+            leader=leader_role(dict(raw)) if tasks else "",
+            min_success=spec.get("minSuccess"),
+            max_retry=max_retry,
+            counted_succeeded=status.get("succeeded", 0),
+            counted_failed=status.get("failed", 0),
+        )
+
+    @property
+    def group_names(self) -> tuple[str, ...]:
+        return (f"{self.name}-{self.uid}",)
+
+    def owns(self, pod: Pod) -> bool:
+        return pod.owner_uid == self.uid
+
+    def is_leader(self, pod: Pod) -> bool:
+        return pod.index == 0 and pod.role == self.leader
+
+    def halt(self, *, succeeded: bool) -> Halt:
+        return Halt(command="CompleteJob" if succeeded else "TerminateJob")
+
+    def judge(self, roster: Roster, tolerance: Tolerance) -> Verdict | None:
+        match self.phase:
+            case "Completed":
+                return self._judge_completed(roster, tolerance)
+            case "Failed":
+                return Verdict(False, "job-failed", "failed")
+            case "Terminated":
+                return Verdict(False, "job-terminated", "was terminated")
+            case "Aborted":
+                if tolerance.wait_on_abort and not self._aborted_by_policy(roster):
+                    return None
+                remedy = 'To wait for a job that was suspended from outside, set on_abort="wait".'
+                return Verdict(False, "job-aborted", "was aborted", remedy)
+            case "Pending" | "Running":
+                return self._judge_active(roster, tolerance)
+        return None
+
+    def _judge_completed(self, roster: Roster, tolerance: Tolerance) -> Verdict:
+        """Completed only says that enough pods succeeded, or that a policy said so."""
+        failed = roster.count("failed")
+        if len(roster.members) < self.size and self.counted_succeeded + self.counted_failed == self.size:
+            failed = max(failed, self.counted_failed)
+        if not failed:
+            return COMPLETED
+        summary = f"completed, but {failed} of its {self.size} pods failed"
+        if tolerance.allow_failed_pods or self._own_goal_met(roster):
+            return Verdict(True, "failed-pods", summary)
+        return Verdict(False, "failed-pods", summary, "If that is acceptable, set allow_failed_pods=True.")
+
+    def _judge_active(self, roster: Roster, tolerance: Tolerance) -> Verdict | None:
+        failed = roster.failed
+        dead = [member for member in failed if not self._volcano_reacts_to(member)]
+        # Volcano waits for whole pods, so it never ends a job that only sidecars keep alive.
+        if roster.lingering and len(dead) == len(failed):
+            all_ended = roster.count("succeeded", "failed") >= self.size
+            successes = {name: roster.count("succeeded", role=name) for name in self.tasks}
+            if self._goal_met(roster) or (all_ended and self._enough(successes)):
+                return self._judge_completed(roster, tolerance)
+            if all_ended:
+                return Verdict(False, "job-failed", "failed")
+        if not tolerance.fail_fast:
+            return None
+        if dead and not self._may_still_succeed(roster, tolerance):
+            return Verdict(
+                False, "dead-rank", "can no longer succeed: a pod failed, and no policy handles that"
+            )
+        if roster.count("running", "succeeded", "failed") >= self.size:
+            for member in roster.troubled.values():
+                task = self.tasks.get(member.pod.role)
+                if task and self._crash_loops(member, task, roster):
+                    summary = (
+                        f"is in a crash loop: {member.pod.name} has restarted {member.pod.restarts} times"
+                    )
+                    return Verdict(False, "crash-loop", summary)
+        return None
+
+    def _crash_loops(self, member: Member, task: Task, roster: Roster) -> bool:
+        """Restarts count from when the whole gang is up: an MPI master restarts until its workers answer."""
+        if member.fate != "running" or task.action_on("TaskFailed"):
+            return False
+        return roster.restarts_since_all_started(member.pod) >= task.max_retry
+
+    def _volcano_reacts_to(self, member: Member) -> bool:
+        pod, task = member.pod, self.tasks.get(member.pod.role)
+        if member.gone or pod.deleted_at:
+            return True  # It will be created again.
+        if task is None or not pod.ended:
+            return False
+        first = min((c for c in pod.containers if not c.init), key=lambda c: c.name, default=None)
+        return task.action_on("PodFailed", first.exit.code if first and first.exit else None) is not None
+
+    def _aborted_by_policy(self, roster: Roster) -> bool:
+        for member in roster.members.values():
+            task, culprit = self.tasks.get(member.pod.role), member.pod.culprit
+            code = culprit.exit.code if culprit and culprit.exit else None
+            if task and member.fate == "failed" and task.action_on("PodFailed", code) == "AbortJob":
+                return True
+            if task and member.pod.disruption and task.action_on("PodEvicted") == "AbortJob":
+                return True
+        return False
+
+    @property
+    def _completing_tasks(self) -> Sequence[str]:
+        return [name for name, task in self.tasks.items() if task.action_on("TaskCompleted") == "CompleteJob"]
+
+    def _min_success_met(self, roster: Roster) -> bool:
+        succeeded = max(roster.count("succeeded"), self.counted_succeeded)
+        return self.min_success is not None and succeeded >= self.min_success
+
+    def _goal_met(self, roster: Roster) -> bool:
+        return self._min_success_met(roster) or any(
+            0 < self.tasks[name].replicas <= roster.count("succeeded", role=name)
+            for name in self._completing_tasks
+        )
+
+    def _own_goal_met(self, roster: Roster) -> bool:
+        """A completion policy that `framework=` added is not the user's consent to failed pods."""
+        return self._min_success_met(roster) if "implied-completion" in self.marks else self._goal_met(roster)
+
+    def _enough(self, successes: Mapping[str, int]) -> bool:
+        """Volcano's test for Completed once every pod has ended, given each task's successes."""
+        if sum(successes.values()) < max(self.min_available, self.min_success or 0):
+            return False
+        if self.min_available < sum(task.min_available for task in self.tasks.values()):
+            return True
+        return all(successes[name] >= task.min_available for name, task in self.tasks.items())
+
+    def _may_still_succeed(self, roster: Roster, tolerance: Tolerance) -> bool:
+        alive = self.size - roster.count("failed")
+        if self.min_success is not None and alive >= self.min_success:
+            return True
+        if (tolerance.allow_failed_pods or "implied-completion" not in self.marks) and any(
+            not roster.count("failed", role=name) for name in self._completing_tasks
+        ):
+            return True
+        return tolerance.allow_failed_pods and self._enough(
+            {name: task.replicas - roster.count("failed", role=name) for name, task in self.tasks.items()}
+        )
