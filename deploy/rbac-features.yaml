@@ -1,0 +1,153 @@
+# Rights that only some features need, on top of rbac.yaml. Each role and its binding stand alone:
+# keep the pairs that you use, and set the namespace as in rbac.yaml.
+---
+# Manifests that bring other objects along with the job. `get` lets this account read every Secret
+# in the namespace, so drop `secrets` unless a manifest holds one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: airflow-volcano-companions
+  namespace: airflow
+rules:
+  - apiGroups: [""]
+    resources: [configmaps, persistentvolumeclaims, secrets, serviceaccounts, services]
+    verbs: [create, get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: airflow-volcano-companions
+  namespace: airflow
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: airflow-volcano-companions
+subjects:
+  - kind: ServiceAccount
+    name: airflow-volcano
+    namespace: airflow
+---
+# VolcanoPodGroup.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: airflow-volcano-pod-groups
+  namespace: airflow
+rules:
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [create, get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: airflow-volcano-pod-groups
+  namespace: airflow
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: airflow-volcano-pod-groups
+subjects:
+  - kind: ServiceAccount
+    name: airflow-volcano
+    namespace: airflow
+---
+# VolcanoRayJobOperator.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: airflow-volcano-ray
+  namespace: airflow
+rules:
+  - apiGroups: [ray.io]
+    resources: [rayjobs]
+    verbs: [create, get, list, watch, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: airflow-volcano-ray
+  namespace: airflow
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: airflow-volcano-ray
+subjects:
+  - kind: ServiceAccount
+    name: airflow-volcano
+    namespace: airflow
+---
+# VolcanoTrainJobOperator.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: airflow-volcano-trainer
+  namespace: airflow
+rules:
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [create, get, list, watch, patch, delete]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainingruntimes]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: airflow-volcano-trainer
+  namespace: airflow
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: airflow-volcano-trainer
+subjects:
+  - kind: ServiceAccount
+    name: airflow-volcano
+    namespace: airflow
+---
+# VolcanoTrainJobOperator, with a runtime that the whole cluster shares.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: airflow-volcano-trainer
+rules:
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [clustertrainingruntimes]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: airflow-volcano-trainer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: airflow-volcano-trainer
+subjects:
+  - kind: ServiceAccount
+    name: airflow-volcano
+    namespace: airflow
+---
+# VolcanoQueueOperator. A manifest that brings its own Queue needs only `create`.
+# Queues are cluster-wide, so this account can then change any team's quota.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: airflow-volcano-queues
+rules:
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [queues]
+    verbs: [create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: airflow-volcano-queues
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: airflow-volcano-queues
+subjects:
+  - kind: ServiceAccount
+    name: airflow-volcano
+    namespace: airflow
