@@ -1,0 +1,285 @@
+"""What a diagnosis is made from: the job as last seen, and the cluster around it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from airflow_volcano.spec.quantities import parse_quantity
+from airflow_volcano.workloads.job import Job
+from airflow_volcano.workloads.pods import seconds
+from airflow_volcano.workloads.roster import Roster
+
+#: Resource names to cores, bytes and pieces.
+Amounts = Mapping[str, float]
+
+#: How long nothing has to happen before that is news. A healthy start takes two one-second cycles.
+SETTLE_SECONDS = 6.0
+
+SETUP_REASONS = ("PVCError", "PluginError", "PodGroupError")
+NODE_REASONS = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
+#: Their latest time tells whether they still apply. Of the others, a repeat is no news.
+_TIMED_REASONS = ("FailedCreate", "Pulling", "Failed")
+_READ_REASONS = frozenset(
+    ("Unschedulable", "CommandIssued", "ExecuteAction", *SETUP_REASONS, *NODE_REASONS, *_TIMED_REASONS)
+)
+
+
+def _amounts(raw: Mapping[str, Any] | None) -> dict[str, float]:
+    return {resource: float(parse_quantity(amount)) for resource, amount in (raw or {}).items()}
+
+
+@dataclass(frozen=True, slots=True)
+class PodGroup:
+    name: str
+    uid: str
+    namespace: str = ""
+    owner_uid: str = ""
+    owner_kind: str = ""
+    owner_name: str = ""
+    #: Empty until the scheduler has looked at it.
+    phase: str = ""
+    queue: str = "default"
+    min_member: int = 1
+    min_resources: Amounts = field(default_factory=dict)
+    created_at: float | None = None
+    ours: bool = False
+
+    @classmethod
+    def of(cls, raw: Mapping[str, Any]) -> PodGroup:
+        meta, spec = raw["metadata"], raw.get("spec") or {}
+        owner = (meta.get("ownerReferences") or [{}])[0]
+        return cls(
+            name=meta["name"],
+            uid=meta["uid"],
+            namespace=meta.get("namespace", ""),
+            owner_uid=owner.get("uid", ""),
+            owner_kind=owner.get("kind", ""),
+            owner_name=owner.get("name", ""),
+            phase=(raw.get("status") or {}).get("phase", ""),
+            queue=spec.get("queue") or "default",
+            min_member=spec.get("minMember", 1),
+            # Volcano repeats each amount under the names that a ResourceQuota uses.
+            min_resources={
+                resource: amount
+                for resource, amount in _amounts(spec.get("minResources")).items()
+                if not resource.startswith(("requests.", "limits.", "count/"))
+            },
+            created_at=seconds(meta.get("creationTimestamp")),
+            ours=(meta.get("labels") or {}).get("app.kubernetes.io/managed-by") == "airflow-volcano",
+        )
+
+    @property
+    def admitted(self) -> bool:
+        return self.phase not in ("", "Pending")
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    name: str
+    uid: str
+    state: str = "Open"
+    capability: Amounts = field(default_factory=dict)
+    allocated: Amounts = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, raw: Mapping[str, Any]) -> Queue:
+        meta, status = raw["metadata"], raw.get("status") or {}
+        capability = _amounts((raw.get("spec") or {}).get("capability"))
+        return cls(
+            name=meta["name"],
+            uid=meta["uid"],
+            state=status.get("state") or "Open",
+            # To Volcano, zero cores or bytes means no limit, while zero GPUs means none.
+            capability={r: limit for r, limit in capability.items() if limit or r not in ("cpu", "memory")},
+            allocated=_amounts(status.get("allocated")),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    name: str
+    uid: str
+    #: The UID of the object that it is about.
+    about: str
+    about_kind: str
+    about_name: str
+    reason: str
+    message: str
+    at: float = 0
+
+    @classmethod
+    def of(cls, raw: Mapping[str, Any]) -> Event | None:
+        reason, meta, about = raw.get("reason"), raw["metadata"], raw.get("involvedObject") or {}
+        # Every healthy start has Unschedulable warnings. A refusal to admit is a Normal event.
+        if reason not in _READ_REASONS or (reason == "Unschedulable" and raw.get("type") != "Normal"):
+            return None
+        time = raw.get("lastTimestamp" if reason in _TIMED_REASONS else "firstTimestamp")
+        return cls(
+            name=meta["name"],
+            uid=meta["uid"],
+            about=about.get("uid", ""),
+            about_kind=about.get("kind", ""),
+            about_name=about.get("name", ""),
+            reason=reason,
+            message=(raw.get("message") or "").removeprefix("(combined from similar events): ")[:2000],
+            at=seconds(time or meta.get("creationTimestamp")) or 0,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    uid: str
+    labels: Mapping[str, str] = field(default_factory=dict)
+    allocatable: Amounts = field(default_factory=dict)
+    #: Those that keep pods off, as kubectl writes them.
+    taints: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, raw: Mapping[str, Any]) -> Node:
+        meta = raw["metadata"]
+        return cls(
+            name=meta["name"],
+            uid=meta["uid"],
+            labels=meta.get("labels") or {},
+            allocatable=_amounts((raw.get("status") or {}).get("allocatable")),
+            taints=tuple(
+                f"{taint['key']}={taint.get('value', '')}".rstrip("=") + f":{taint['effect']}"
+                for taint in (raw.get("spec") or {}).get("taints") or ()
+                if taint["effect"] != "PreferNoSchedule"
+            ),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    name: str
+    uid: str
+    namespace: str = ""
+    hard: Amounts = field(default_factory=dict)
+    used: Amounts = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, raw: Mapping[str, Any]) -> Quota:
+        meta = raw["metadata"]
+        hard, used = (raw.get("spec") or {}).get("hard"), (raw.get("status") or {}).get("used")
+        return cls(meta["name"], meta["uid"], meta.get("namespace", ""), _amounts(hard), _amounts(used))
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    job: Job
+    roster: Roster
+    group: PodGroup | None = None
+    queue: Queue | None = None
+    #: About the job, its group and its pods.
+    events: Sequence[Event] = ()
+    now: float = 0
+
+    def latest(self, about: str, *reasons: str) -> Event | None:
+        found = (event for event in self._events_by_object.get(about, ()) if event.reason in reasons)
+        return next(found, None)
+
+    @cached_property
+    def _events_by_object(self) -> dict[str, list[Event]]:
+        index: dict[str, list[Event]] = {}
+        for event in reversed(sorted(self.events, key=lambda event: event.at)):
+            index.setdefault(event.about, []).append(event)
+        return index
+
+    @cached_property
+    def settled(self) -> bool:
+        """Whether Volcano has had the time to act on the latest change."""
+        times = [self.job.created_at, self.group and self.group.created_at]
+        for member in self.roster.members.values():
+            pod = member.pod
+            times += [pod.created_at, pod.scheduled_at, pod.deleted_at]
+            if pod.deleted_at:
+                times += [container.exit and container.exit.finished_at for container in pod.containers]
+        return self.now - max(time or 0 for time in times) >= SETTLE_SECONDS
+
+    @cached_property
+    def asked(self) -> Amounts:
+        """What the smallest gang needs. Empty where only the PodGroup could tell, and there is none."""
+        if self.group:
+            return self.group.min_resources
+        total: dict[str, float] = {}
+        for role in self.job.roles if self.job.min_available >= self.job.size else ():
+            for resource, amount in role.requests.items():
+                total[resource] = total.get(resource, 0) + amount * role.replicas
+        return total
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The nodes that one selector matches. Thousands of nodes come in a few shapes."""
+
+    size: int
+    shapes: Sequence[tuple[Amounts, int]]
+    taints: Counter[str]
+
+    @classmethod
+    def of(cls, nodes: Sequence[Node]) -> Pool:
+        shapes = Counter(frozenset(node.allocatable.items()) for node in nodes)
+        taints = Counter(taint for node in nodes for taint in node.taints)
+        return cls(len(nodes), [(dict(shape), count) for shape, count in shapes.items()], taints)
+
+    def total(self, resource: str) -> float:
+        return sum(shape.get(resource, 0) * count for shape, count in self.shapes)
+
+    def largest(self, resource: str) -> float:
+        return max((shape.get(resource, 0) for shape, _ in self.shapes), default=0)
+
+
+@dataclass(frozen=True)
+class Holders:
+    """The admitted groups of one queue."""
+
+    #: Inqueue ones first, since those hold quota and run nothing; then the oldest.
+    groups: Sequence[PodGroup]
+    #: What the Inqueue ones hold. The queue's status doesn't show it.
+    reserved: Amounts
+
+    @classmethod
+    def of(cls, groups: Sequence[PodGroup]) -> Holders:
+        reserved: dict[str, float] = {}
+        for group in groups:
+            for resource, amount in group.min_resources.items() if group.phase == "Inqueue" else ():
+                reserved[resource] = reserved.get(resource, 0) + amount
+        return cls(sorted(groups, key=lambda g: (g.phase != "Inqueue", g.created_at or 0, g.name)), reserved)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Shared by every waiting job, so each index is built once. None is what RBAC forbids."""
+
+    nodes: Sequence[Node] | None = None
+    groups: Sequence[PodGroup] | None = None
+    quotas: Sequence[Quota] | None = None
+
+    def pool(self, selector: Mapping[str, str]) -> Pool | None:
+        if self.nodes is None:
+            return None
+        wanted = frozenset(selector.items())
+        if wanted not in self._pools:
+            self._pools[wanted] = Pool.of([node for node in self.nodes if wanted <= node.labels.items()])
+        return self._pools[wanted]
+
+    def holders(self, queue: str) -> Holders:
+        return self._holders.get(queue) or Holders((), {})
+
+    @cached_property
+    def _pools(self) -> dict[frozenset[tuple[str, str]], Pool]:
+        return {}
+
+    @cached_property
+    def _holders(self) -> dict[str, Holders]:
+        by_queue: dict[str, list[PodGroup]] = {}
+        for group in self.groups or ():
+            if group.admitted and group.phase != "Completed":
+                by_queue.setdefault(group.queue, []).append(group)
+        return {queue: Holders.of(groups) for queue, groups in by_queue.items()}

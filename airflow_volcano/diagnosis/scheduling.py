@@ -1,0 +1,159 @@
+"""Why Volcano doesn't admit a gang to its queue, or finds no nodes for its pods."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from airflow_volcano.diagnosis import capacity
+from airflow_volcano.diagnosis.cause import Cause
+from airflow_volcano.diagnosis.evidence import Snapshot, Surroundings
+from airflow_volcano.diagnosis.wording import counted, lines, quote, some
+from airflow_volcano.workloads.pods import Pod
+
+_NAMED_RESOURCE = re.compile(r"(?:[:,] (?:insufficient|overused)|\d Insufficient) ([\w./-]*\w)")
+#: Each node reports the first check that it fails, so the check that comes last names the real obstacle.
+_OBSTACLES = (
+    ("volume-unavailable", re.compile(r"persistent ?volume|volume (node affinity|zone|count)", re.I)),
+    ("topology-unsatisfied", re.compile(r"pod (anti-)?affinity|pods anti-affinity|topology spread|ports")),
+    ("cluster-full", re.compile(r"Insufficient|resource fit failed|pod number exceeded|Too many pods")),
+    ("untolerated-taint", re.compile(r"taint")),
+    ("no-matching-node", re.compile(r"node affinity|node selector|were unschedulable")),
+)
+
+
+def why_not_admitted(snapshot: Snapshot, around: Surroundings) -> Cause | None:
+    """Until its PodGroup is admitted a vcjob has no pods, and only a Normal event says why."""
+    group, queue = snapshot.group, snapshot.queue
+    refusal = snapshot.latest(group.uid, "Unschedulable") if group else None
+    if not (refusal or snapshot.settled):
+        return None
+    if cause := (
+        capacity.closed_queue(snapshot)
+        or capacity.beyond_queue(snapshot)
+        or capacity.beyond_cluster(snapshot, around)
+    ):
+        return cause
+    said = refusal.message if refusal else ""
+    named = _NAMED_RESOURCE.findall(said)
+    if said.startswith("resource quota"):
+        return capacity.full_quota(snapshot, around, f"Volcano says: {quote(said)}")
+    if capacity.short_in_queue(snapshot, around, snapshot.asked):
+        return capacity.full_queue(snapshot, around, snapshot.asked)
+    if said.startswith("queue resource quota"):
+        # A queue without a capability of its own is as large as the cluster, and Volcano still blames it.
+        if queue is None or queue.capability.keys() & (named or snapshot.asked):
+            return capacity.full_queue(snapshot, around, snapshot.asked, named)
+        return capacity.full_cluster(snapshot, around, named)
+    if "overused" in said:
+        return capacity.full_cluster(snapshot, around, named)
+    if group and not group.phase:
+        return _silent_scheduler(f"Volcano's scheduler has not looked at PodGroup {group.name}")
+    return Cause(
+        "not-admitted",
+        f"Volcano has not admitted the gang to queue {snapshot.job.queue}",
+        lines(capacity.asks(snapshot), f"Volcano says: {quote(said)}" if said else "It gives no reason."),
+        "Check that the queue is open and that Volcano's scheduler runs. "
+        "`airflow-volcano check` shows whether a missing right hides the reason.",
+    )
+
+
+def why_not_placed(snapshot: Snapshot, around: Surroundings, queued: Sequence[Pod]) -> Cause | None:
+    job = snapshot.job
+    messages = {pod.unschedulable: pod for pod in reversed(queued) if pod.unschedulable}
+    code, pod = next(
+        ((code, pod) for code, words in _OBSTACLES for text, pod in messages.items() if words.search(text)),
+        ("", queued[0]),
+    )
+    # A claim takes a moment to be provisioned, and a restarted gang to get its own nodes back.
+    if (code in ("", "volume-unavailable") or snapshot.roster.replaced) and not snapshot.settled:
+        return None
+    if cause := capacity.beyond_cluster(snapshot, around):
+        return cause
+    said = _scheduler_says(pod)
+    pods = f"{len(queued):,} of {counted(job.size, 'pod')}"
+    role = next((role for role in job.roles if role.name == pod.role), None)
+    match code:
+        case "cluster-full":
+            return capacity.full_cluster(
+                snapshot, around, _NAMED_RESOURCE.findall(pod.unschedulable)[:1], said
+            )
+        case "volume-unavailable":
+            remedy = "Create the PersistentVolumeClaim, or see why it isn't bound: its class, size and zone."
+            return Cause(code, f"A volume is not available for {pods}", (said,), remedy)
+        case "topology-unsatisfied":
+            remedy = "Relax the pods' affinity, spread constraints or host ports, or lower replicas."
+            return Cause(code, f"The pods' own placement rules leave no node for {pods}", (said,), remedy)
+        case "untolerated-taint":
+            pool = around.pool(role.node_selector if role else {})
+            taints = [f"{t} on {counted(n, 'node')}" for t, n in pool.taints.most_common()] if pool else []
+            return Cause(
+                code,
+                f"Taints keep {pods} off the nodes",
+                lines(said, f"Taints: {some(taints)}" if taints else None),
+                "Add a toleration to the pod template, if the job is meant to run on those nodes.",
+            )
+        case "no-matching-node":
+            selector = some([f"{k}={v}" for k, v in role.node_selector.items()], 5) if role else ""
+            return Cause(
+                code,
+                f"No schedulable node matches the selector or node affinity of {pods}",
+                lines(selector and f"nodeSelector: {selector}", said),
+                "Correct the nodeSelector or the affinity, or check whether the nodes are cordoned.",
+            )
+    if not messages:
+        return _silent_scheduler(f"Scheduler {pod.scheduler or 'volcano'} has not looked at {pods}")
+    return _unexplained(snapshot, around, pod, pods)
+
+
+def incomplete_gang(snapshot: Snapshot) -> Cause | None:
+    job, roster = snapshot.job, snapshot.roster
+    needed = snapshot.group.min_member if snapshot.group else job.min_available
+    present = [member.pod.role for member in roster.members.values() if not member.gone]
+    if len(present) >= needed or not snapshot.settled:
+        return None
+    missing = [role.name for role in job.roles if present.count(role.name) < role.replicas]
+    return Cause(
+        "gang-incomplete",
+        f"The gang needs {counted(needed, 'pod')} to start, and its controller has created {len(present):,}",
+        lines(missing and f"Pods are missing from: {some(missing, 5)}"),
+        "If a task has dependsOn, lower min_available to the pods that start first. "
+        "Otherwise read the log of the job's controller.",
+    )
+
+
+def _unexplained(snapshot: Snapshot, around: Surroundings, pod: Pod, pods: str) -> Cause:
+    """Volcano names no node when the queue or the network topology is what holds a pod back."""
+    job = snapshot.job
+    requests = next((role.requests for role in job.roles if role.name == pod.role), {})
+    wanted = requests if snapshot.roster.count("starting", "running") else snapshot.asked
+    if cause := capacity.closed_queue(snapshot):
+        return cause
+    if capacity.short_in_queue(snapshot, around, wanted):
+        return capacity.full_queue(snapshot, around, wanted)
+    if job.network_topology and job.network_topology.get("mode", "hard") == "hard":
+        settings = ", ".join(f"{key}={value}" for key, value in job.network_topology.items())
+        return Cause(
+            "topology-unsatisfied",
+            "No HyperNode within the allowed tier has room for the whole gang",
+            lines(f"networkTopology: {quote(settings)}", capacity.asks(snapshot)),
+            "Allow a higher tier or use mode soft, and check that the cluster has HyperNodes.",
+        )
+    return Cause(
+        "unschedulable",
+        f"Volcano admitted the gang, but finds no place for {pods}",
+        lines(capacity.asks(snapshot), _scheduler_says(pod)),
+        f"Check that some node offers each resource, and that queue {job.queue} has not used up its "
+        "fair share of a busy cluster.",
+    )
+
+
+def _scheduler_says(pod: Pod) -> str:
+    # What comes before the original reason only counts pods.
+    words = re.sub(r"^.*Origin reason is:? (\S+: )?", "", pod.unschedulable)
+    return f"The scheduler says: {quote(words)}" if words else ""
+
+
+def _silent_scheduler(summary: str) -> Cause:
+    remedy = "Check that volcano-scheduler is running, and that the job's schedulerName is its name."
+    return Cause("volcano-silent", summary, remedy=remedy, key="volcano-silent scheduler")

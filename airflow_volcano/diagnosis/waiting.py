@@ -1,0 +1,93 @@
+"""Why a job isn't running yet, or not any more."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from airflow_volcano.diagnosis.cause import Cause
+from airflow_volcano.diagnosis.evidence import SETTLE_SECONDS, Snapshot, Surroundings
+from airflow_volcano.diagnosis.exits import disruption
+from airflow_volcano.diagnosis.scheduling import incomplete_gang, why_not_admitted, why_not_placed
+from airflow_volcano.diagnosis.starting import why_not_created, why_not_started, why_restarting
+from airflow_volcano.diagnosis.wording import duration, lines, some
+
+__all__ = ["SETTLE_SECONDS", "why_waiting"]
+
+#: Far longer than any usual grace period.
+STUCK_TERMINATING_SECONDS = 300
+
+
+def why_waiting(snapshot: Snapshot, surroundings: Surroundings | None = None) -> Cause | None:
+    """None while all is well. Surroundings add numbers to a cause, and may name it better."""
+    job, around = snapshot.job, surroundings or Surroundings()
+    if job.phase in ("Aborted", "Suspended"):
+        remedy = f"Resume it, for example with `vcctl job resume -n {job.namespace} -N {job.name}`."
+        return Cause("suspended", "The job is suspended", remedy=remedy)
+    if job.at_rest or job.deleting or job.phase in ("Aborting", "Completing", "Terminating"):
+        return None
+    return (
+        why_not_started(snapshot)
+        or why_not_created(snapshot, around)
+        or _why_no_nodes(snapshot, around)
+        or why_restarting(snapshot)
+    )
+
+
+def _why_no_nodes(snapshot: Snapshot, around: Surroundings) -> Cause | None:
+    job, roster, group = snapshot.job, snapshot.roster, snapshot.group
+    if roster.live and not roster.count("queued", "killed"):
+        return None
+    if leaving := [m.pod for m in roster.members.values() if m.live and m.pod.deleted_at]:
+        waited = snapshot.now - min(pod.deleted_at or 0 for pod in leaving)
+        if waited < STUCK_TERMINATING_SECONDS:
+            return None
+        return Cause(
+            "pods-terminating",
+            f"Pods that were deleted {duration(waited)} ago are still there, so they can't be replaced",
+            (some([f"{pod.name} on node {pod.node}" for pod in leaving]),),
+            "Have those nodes checked: the pods of an unreachable node stay until the node is removed.",
+        )
+    if job.phase == "Restarting":
+        return None
+    queued = [member.pod for member in roster.members.values() if member.fate == "queued"]
+    if not queued and (
+        roster.live or (any(not member.gone for member in roster.members.values()) and not job.restarts)
+    ):
+        return None
+    if group and not group.admitted:
+        cause = why_not_admitted(snapshot, around)
+    elif queued:
+        cause = incomplete_gang(snapshot) or why_not_placed(snapshot, around, queued)
+    elif roster.members or job.phase == "Running":
+        return None
+    else:
+        cause = incomplete_gang(snapshot) if group else _why_no_group(snapshot, around)
+    return _waiting_again(cause, snapshot) if cause and queued else cause
+
+
+def _why_no_group(snapshot: Snapshot, around: Surroundings) -> Cause | None:
+    """Either there is none, or RBAC hides it; the queue and the nodes may tell all the same."""
+    cause = None if snapshot.job.restarts else why_not_admitted(snapshot, around)
+    if cause is None or cause.code != "not-admitted":
+        return cause
+    return Cause(
+        "volcano-silent",
+        "The job has no pods, and no PodGroup is to be seen",
+        remedy="Check that the job's controller is running. "
+        "`airflow-volcano check` shows whether a missing right hides the PodGroup.",
+    )
+
+
+def _waiting_again(cause: Cause, snapshot: Snapshot) -> Cause:
+    """Volcano may go on calling a job Running after it has lost its pods."""
+    job, roster = snapshot.job, snapshot.roster
+    idle = job.phase == "Running" and not roster.count("running", "starting")
+    lost = next(((m.pod, how) for m in reversed(roster.replaced) if (how := disruption(m.pod))), None)
+    return replace(
+        cause,
+        details=lines(
+            "The job's phase is still Running, but none of its pods runs." if idle else None,
+            lost and f"Earlier, pod {lost[0].name} {lost[1].story}.",
+            cause.details,
+        ),
+    )
