@@ -4,6 +4,75 @@ from typing import Any
 
 VERSION = "0.1.0"
 
+#: The connection's extras: label, JSON type and help.
+CONNECTION_FIELDS = {
+    "in_cluster": ("In-cluster configuration", "boolean", "Use the service account of Airflow's own pod."),
+    "kube_config_path": ("Kubeconfig path", "string", "A file that workers and triggerers can both read."),
+    "kube_config": ("Kubeconfig", "string", "The whole kubeconfig, as JSON or YAML."),
+    "cluster_context": ("Context", "string", "A context of the kubeconfig. Default: its current one."),
+    "namespace": ("Namespace", "string", "For jobs that name none."),
+    "queue_name": ("Queue", "string", "The Volcano queue for jobs that name none."),
+    "disable_verify_ssl": ("Skip TLS verification", "boolean", "Trust any certificate of the API server."),
+    "disable_tcp_keepalive": (
+        "Disable TCP keepalive",
+        "boolean",
+        "Send no keepalive probes on open streams.",
+    ),
+}
+FIELD_BEHAVIOUR = {"hidden_fields": ["host", "schema", "login", "password", "port"], "relabeling": {}}
+
+#: The `[volcano]` section: type, default and help.
+SETTINGS = {
+    "instance_name": ("string", "default", "Tells apart Airflow installations that share a namespace."),
+    "api_retry_seconds": ("float", "300", "How long a request is tried again while the API server is away."),
+    "api_silence_seconds": (
+        "float",
+        "40",
+        "How long a request or a stream may be silent before it is redone.",
+    ),
+    "fault_grace_seconds": ("float", "90", "How long a pull error or a missing Secret may last."),
+    "log_limit_mib": ("float", "1024", "The most pod output that one job may add to its task's log."),
+}
+
 
 def get_provider_info() -> dict[str, Any]:
-    return {"package-name": "airflow-provider-volcano", "name": "Volcano", "description": "Volcano"}
+    return {
+        "package-name": "airflow-provider-volcano",
+        "name": "Volcano",
+        "description": "Run gang-scheduled Volcano jobs on Kubernetes.",
+        "versions": [VERSION],
+        "connection-types": [
+            {
+                "connection-type": "volcano",
+                "hook-class-name": "airflow_volcano.hooks.volcano.VolcanoHook",
+                "hook-name": "Volcano",
+                "conn-fields": {
+                    name: {
+                        "label": label,
+                        "description": text,
+                        "schema": {
+                            "type": [kind, "null"],
+                            **({"format": "password"} if name == "kube_config" else {}),
+                        },
+                    }
+                    for name, (label, kind, text) in CONNECTION_FIELDS.items()
+                },
+                "ui-field-behaviour": {"hidden-fields": FIELD_BEHAVIOUR["hidden_fields"], "relabeling": {}},
+            }
+        ],
+        "config": {
+            "volcano": {
+                "description": "Settings of the Volcano provider.",
+                "options": {
+                    name: {
+                        "description": text,
+                        "type": kind,
+                        "default": default,
+                        "example": None,
+                        "version_added": "0.1.0",
+                    }
+                    for name, (kind, default, text) in SETTINGS.items()
+                },
+            }
+        },
+    }

@@ -6,9 +6,9 @@ import asyncio
 import logging
 import socket
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
@@ -29,6 +29,7 @@ from airflow_volcano.errors import (
 from airflow_volcano.provider import VERSION
 
 Obj = dict[str, Any]
+T = TypeVar("T")
 PASSING = (BusyError, UnreachableError)
 PAGE_SIZE = 250
 LONGEST_PAUSE = 8
@@ -113,6 +114,21 @@ class Client:
         body: Mapping[str, Any] | None = None,
     ) -> Obj:
         """One request, tried again while the fault may pass. Every caller's request is safe to repeat."""
+
+        async def attempt() -> Obj:
+            async with (
+                nullcontext() if method == "DELETE" else self._turns,
+                self.open(method, resource, namespace, name, query=query, body=body) as response,
+            ):
+                content = await response.read()
+            try:
+                return msgspec.json.decode(content, type=Obj)
+            except msgspec.DecodeError:
+                raise UnreachableError(f"{response.url.origin()} did not answer like Kubernetes.") from None
+
+        return await self.patiently(attempt)
+
+    async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
         backoff = tenacity.wait_random_exponential(multiplier=0.5, min=0.1, max=LONGEST_PAUSE)
 
         def pause(state: tenacity.RetryCallState) -> float:
@@ -120,15 +136,6 @@ class Client:
             if state.attempt_number == 2:
                 log.warning("%s Trying again for up to %d s.", error, self.access.retry_seconds)
             return max(backoff(state), min(getattr(error, "retry_after", 0), 60))
-
-        async def attempt() -> Obj:
-            async with self._turns if method != "DELETE" else asyncio.Semaphore():
-                async with self.open(method, resource, namespace, name, query=query, body=body) as response:
-                    content = await response.read()
-            try:
-                return msgspec.json.decode(content, type=Obj)
-            except msgspec.DecodeError:
-                raise UnreachableError(f"{response.url.origin()} did not answer like Kubernetes.") from None
 
         return await tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(PASSING),

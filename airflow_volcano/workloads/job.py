@@ -12,6 +12,7 @@ from airflow_volcano.workloads.pods import Pod, seconds
 from airflow_volcano.workloads.roster import Roster
 
 OUR_PREFIX = "airflow-volcano/"
+MOST_PODS_FOLLOWED = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +78,8 @@ class Job(ABC):
     phase: str = "Pending"
     #: Its controller starts no more pods.
     at_rest: bool = False
+    #: It is on its way to a failure, so a retry must not adopt it.
+    doomed: bool = False
     queue: str = "default"
     roles: tuple[RolePlan, ...] = ()
     min_available: int = 1
@@ -127,3 +130,7 @@ class Job(ABC):
     def is_leader(self, pod: Pod) -> bool:
         """Whether this is rank 0, whose result is the job's."""
         return pod.index == 0 and bool(self.roles) and pod.role == self.roles[0].name
+
+    def speaks(self, pod: Pod) -> bool:
+        """Whether `log_pods="auto"` follows this pod while it is healthy."""
+        return self.size <= MOST_PODS_FOLLOWED or pod.index == 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
+from copy import copy
 from dataclasses import dataclass
 from typing import Literal
 
@@ -42,6 +43,8 @@ class Roster:
         self.replaced: deque[Member] = deque(maxlen=64)
         #: Members that failed, restarted or can't start a container, by name.
         self.troubled: dict[str, Member] = {}
+        #: Members that have a node and don't run yet, the longest waiting first.
+        self.starting: dict[str, Member] = {}
         self.live = 0
         self.lingering = 0
         self._fates: Counter[tuple[str | None, Fate]] = Counter()
@@ -51,7 +54,8 @@ class Roster:
     def observe(self, pod: Pod, *, gone: bool = False) -> Member:
         before = self.members.get(pod.name)
         if before and before.pod.uid != pod.uid:
-            if gone or (pod.created_at or 0) < (before.pod.created_at or 0):
+            stale = gone or any(member.pod.uid == pod.uid for member in self.replaced)
+            if stale or (pod.created_at or 0) < (before.pod.created_at or 0):
                 return before
             self._tally(before, -1)
             self.replaced.append(Member(before.pod, _fate(before.pod, before, True), before.order, True))
@@ -71,11 +75,18 @@ class Roster:
             self._early_restarts = {
                 m.pod.uid: m.pod.restarts for m in (*self.troubled.values(), member) if m.fate == "running"
             }
-        if fate == "failed" or (member.live and any(c.stuck or c.restarts for c in pod.containers)):
-            self.troubled[pod.name] = member
-        else:
-            self.troubled.pop(pod.name, None)
+        unwell = fate == "failed" or (member.live and any(c.stuck or c.restarts for c in pod.containers))
+        for index, belongs in ((self.troubled, unwell), (self.starting, fate == "starting")):
+            if belongs:
+                index[pod.name] = member
+            else:
+                index.pop(pod.name, None)
         return member
+
+    def copy(self) -> Roster:
+        twin = Roster()
+        vars(twin).update({name: copy(value) for name, value in vars(self).items()})
+        return twin
 
     def restarts_since_all_started(self, pod: Pod) -> int:
         return pod.restarts - self._early_restarts.get(pod.uid, 0)

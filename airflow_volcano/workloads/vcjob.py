@@ -80,6 +80,7 @@ class VcJob(Job):
             **cls.metadata(raw),
             phase=phase,
             at_rest=phase in ("Completed", "Failed", "Terminated", "Aborted"),
+            doomed=phase in ("Terminating", "Aborting"),
             queue=spec.get("queue") or "default",
             roles=tuple(roles),
             min_available=spec.get("minAvailable") or sum(task.min_available for task in tasks.values()),
@@ -148,7 +149,7 @@ class VcJob(Job):
                 return Verdict(False, "job-failed", "failed")
         if not tolerance.fail_fast:
             return None
-        if dead and not self._may_still_succeed(roster, tolerance):
+        if dead and not self._may_still_succeed(roster, tolerance) and not self._eviction_pending(roster):
             return Verdict(
                 False, "dead-rank", "can no longer succeed: a pod failed, and no policy handles that"
             )
@@ -176,6 +177,14 @@ class VcJob(Job):
             return False
         first = min((c for c in pod.containers if not c.init), key=lambda c: c.name, default=None)
         return task.action_on("PodFailed", first.exit.code if first and first.exit else None) is not None
+
+    def _eviction_pending(self, roster: Roster) -> bool:
+        """A policy for an evicted pod acts only once that pod is gone, and its peers often die sooner."""
+        return any(
+            task.action_on("PodEvicted") and member.fate == "killed" and not member.gone
+            for member in roster.members.values()
+            if (task := self.tasks.get(member.pod.role))
+        )
 
     def _aborted_by_policy(self, roster: Roster) -> bool:
         for member in roster.members.values():

@@ -1,0 +1,67 @@
+"""Requests for container logs, within a budget that the whole process shares."""
+
+from __future__ import annotations
+
+import asyncio
+import resource
+import threading
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from airflow_volcano.cluster.client import Client
+from airflow_volcano.cluster.resources import PODS
+
+CHUNK = 1 << 16
+#: A quarter of the descriptors at most, so that watches, deletes and other providers always have some.
+MOST_STREAMS = min(256, resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**63 // 4)
+MOST_READS = 16
+
+_streams = threading.Semaphore(MOST_STREAMS)
+_reads: WeakKeyDictionary[Client, asyncio.Semaphore] = WeakKeyDictionary()
+
+
+@contextmanager
+def stream_slot() -> Iterator[bool]:
+    """Whether a stream may be held open now. Who gets none reads from time to time instead."""
+    granted = _streams.acquire(blocking=False)
+    try:
+        yield granted
+    finally:
+        if granted:
+            _streams.release()
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerLog:
+    client: Client
+    namespace: str
+    pod: str
+    container: str
+
+    async def stream(self, **query: str) -> AsyncGenerator[bytes, None]:
+        """One attempt at the log. `query` takes the API's own parameters."""
+        query = {"container": self.container, **query}
+        async with self.client.open("GET", PODS, self.namespace, self.pod, "log", query=query) as response:
+            while chunk := await response.content.read(CHUNK):
+                yield chunk
+                # A trickle gathers into a batch, and a flood lets other tasks have their turn.
+                await asyncio.sleep(0.05 if "follow" in query and len(chunk) < CHUNK // 8 else 0)
+
+    def turn(self) -> asyncio.Semaphore:
+        """Hold this around a read that doesn't follow."""
+        return _reads.setdefault(self.client, asyncio.Semaphore(MOST_READS))
+
+    async def read(self, *, most: int, **query: str) -> bytes:
+        """The end of the log, up to `most` bytes, tried again while the fault may pass."""
+
+        async def attempt() -> bytes:
+            kept = bytearray()
+            async with self.turn():
+                async for chunk in self.stream(**query):
+                    kept += chunk
+                    del kept[:-most]
+            return bytes(kept)
+
+        return await self.client.patiently(attempt)

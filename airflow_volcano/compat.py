@@ -1,0 +1,103 @@
+"""Airflow's names and behaviours that differ from 2.11 to 3.3. No other module asks for the version."""
+
+from __future__ import annotations
+
+import importlib
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from airflow import __version__
+
+AIRFLOW = tuple(int(part) for part in __version__.split(".")[:2])
+#: Before 3.3 a trigger isn't told whether its task was killed, or its triggerer is only stopping.
+TRIGGERS_HEAR_OF_KILLS = AIRFLOW >= (3, 3)
+
+#: Each name's modules, the newest first. They load on first use, since DAG files are parsed all day.
+_EXCEPTIONS = ("airflow.sdk.exceptions", "airflow.exceptions")
+_HOMES = {
+    "AirflowException": _EXCEPTIONS,
+    "AirflowFailException": _EXCEPTIONS,
+    "AirflowNotFoundException": _EXCEPTIONS,
+    "AirflowSkipException": _EXCEPTIONS,
+    "AirflowTaskTimeout": _EXCEPTIONS,
+    "TaskDeferred": _EXCEPTIONS,
+    "AirflowPlugin": ("airflow.sdk.plugins_manager", "airflow.plugins_manager"),
+    "BaseHook": ("airflow.sdk", "airflow.hooks.base"),
+    "BaseOperator": ("airflow.sdk", "airflow.models.baseoperator"),
+    "BaseOperatorLink": ("airflow.sdk", "airflow.models.baseoperatorlink"),
+    "BaseSensorOperator": ("airflow.sdk", "airflow.sensors.base"),
+    "Context": ("airflow.sdk", "airflow.utils.context"),
+    "DAG": ("airflow.sdk", "airflow.models.dag"),
+    "DecoratedOperator": ("airflow.sdk.bases.decorator", "airflow.decorators.base"),
+    "Stats": ("airflow.sdk.observability.stats", "airflow.stats"),
+    "TaskGroup": ("airflow.sdk", "airflow.utils.task_group"),
+    "XCom": ("airflow.sdk.execution_time.xcom", "airflow.models.xcom"),
+    "XComArg": ("airflow.sdk", "airflow.models.xcom_arg"),
+    "conf": ("airflow.sdk.configuration", "airflow.configuration"),
+    "get_current_context": ("airflow.sdk", "airflow.operators.python"),
+    "redact": (
+        "airflow.sdk._shared.secrets_masker",
+        "airflow.sdk.execution_time.secrets_masker",
+        "airflow.utils.log.secrets_masker",
+    ),
+    "task": ("airflow.sdk", "airflow.decorators"),
+    "task_decorator_factory": ("airflow.sdk.bases.decorator", "airflow.decorators.base"),
+}
+
+if TYPE_CHECKING:
+    from airflow.sdk import DAG as DAG
+    from airflow.sdk import BaseHook as BaseHook
+    from airflow.sdk import BaseOperator as BaseOperator
+    from airflow.sdk import BaseOperatorLink as BaseOperatorLink
+    from airflow.sdk import BaseSensorOperator as BaseSensorOperator
+    from airflow.sdk import Context as Context
+    from airflow.sdk import TaskGroup as TaskGroup
+    from airflow.sdk import XComArg as XComArg
+    from airflow.sdk.bases.decorator import DecoratedOperator as DecoratedOperator
+    from airflow.sdk.exceptions import AirflowException as AirflowException
+    from airflow.sdk.plugins_manager import AirflowPlugin as AirflowPlugin
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES.get(name, ()):
+        with suppress(ImportError, AttributeError):
+            globals()[name] = getattr(importlib.import_module(home), name)
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+async def get_connection(conn_id: str) -> Any:
+    from asgiref.sync import sync_to_async
+
+    hook = __getattr__("BaseHook")
+    return await (getattr(hook, "aget_connection", None) or sync_to_async(hook.get_connection))(conn_id)
+
+
+def task_state(dag_id: str, task_id: str, run_id: str, map_index: int = -1) -> str | None:
+    """A task instance's state. LookupError if there is no such instance. Blocks."""
+    if AIRFLOW < (3, 0):
+        from airflow.models.taskinstance import TaskInstance
+        from airflow.utils.session import create_session
+
+        with create_session() as session:
+            ids = {"dag_id": dag_id, "task_id": task_id, "run_id": run_id, "map_index": map_index}
+            return session.query(TaskInstance.state).filter_by(**ids).all()[0][0]  # type: ignore[no-any-return]
+
+    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+    states = RuntimeTaskInstance.get_task_states(
+        dag_id=dag_id, task_ids=[task_id], run_ids=[run_id], map_index=map_index
+    )[run_id]
+    mapped = f"{task_id}_{map_index}"
+    return states[mapped if map_index >= 0 and mapped in states else task_id]  # type: ignore[no-any-return]
+
+
+def try_id(context: Any) -> str:
+    """Differs between two DAG runs that bore the same run id one after the other."""
+    holder = context["ti"] if AIRFLOW >= (3, 0) else context.get("dag_run")
+    return str(getattr(holder, "id", ""))
+
+
+def state_store(context: Any) -> Any:
+    """What outlives a try, from 3.3 on. Else None."""
+    return context.get("task_state_store")

@@ -1,0 +1,224 @@
+"""VolcanoHook: the engine's verbs, for a plain `@task`."""
+
+from __future__ import annotations
+
+import time
+import uuid
+import weakref
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from airflow_volcano import compat
+from airflow_volcano.cluster.link import Link, connect
+from airflow_volcano.cluster.resources import JOB_TEMPLATES, JOBS, QUEUES
+from airflow_volcano.errors import JobFailedError, NotFoundError, VolcanoError
+from airflow_volcano.hooks.connection import Target, setting
+from airflow_volcano.lifecycle import blocking, control
+from airflow_volcano.lifecycle.checkup import checkup
+from airflow_volcano.lifecycle.finish import remove
+from airflow_volcano.lifecycle.follow import Follower
+from airflow_volcano.lifecycle.records import JobRef, Rules, log_to
+from airflow_volcano.lifecycle.submit import Submission
+from airflow_volcano.provider import CONNECTION_FIELDS, FIELD_BEHAVIOUR
+from airflow_volcano.spec import load, vcjob
+from airflow_volcano.spec.identity import Identity, stamp
+from airflow_volcano.workloads.job import Tolerance
+
+if TYPE_CHECKING:
+    from airflow_volcano.compat import Context
+
+Obj = dict[str, Any]
+
+
+class VolcanoHook(compat.BaseHook):
+    """Submit, follow and delete Volcano jobs. Objects come and go as plain dicts.
+
+    :param volcano_conn_id: A `volcano` or `kubernetes` connection. If `volcano_default` is absent:
+        `kubernetes_default`, then the in-cluster configuration, then the kubeconfig.
+    """
+
+    conn_name_attr = "volcano_conn_id"
+    default_conn_name = "volcano_default"
+    conn_type = "volcano"
+    hook_name = "Volcano"
+
+    def __init__(self, volcano_conn_id: str = default_conn_name, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.volcano_conn_id = volcano_conn_id
+        self._held = ExitStack()
+        weakref.finalize(self, self._held.close)
+
+    @cached_property
+    def target(self) -> Target:
+        return Target.find(self.volcano_conn_id)
+
+    @cached_property
+    def link(self) -> Link:
+        """The engine's asynchronous client. Run its coroutines with `lifecycle.blocking.run`."""
+        return self._held.enter_context(blocking.entered(connect(self.target.access)))
+
+    def get_conn(self) -> Link:
+        return self.link
+
+    def close(self) -> None:
+        vars(self).pop("link", None)
+        self._held.close()
+
+    def __enter__(self) -> VolcanoHook:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def get_namespace(self, namespace: str | None = None) -> str:
+        """The given one, else the connection's, else the kubeconfig's or our own pod's, else `default`."""
+        return (
+            namespace or self.target.namespace or blocking.run(self.link.credentials()).namespace or "default"
+        )
+
+    def submit_job(
+        self,
+        manifest: str | PathLike[str] | Mapping[str, Any],
+        namespace: str | None = None,
+        *,
+        overrides: Mapping[str, Any] | None = None,
+        name: str | None = None,
+        unique_name: bool | None = None,
+    ) -> Obj:
+        """Check and submit a manifest (a path, text or dict), and return the job. Each call makes a new one."""
+        if load.is_path(manifest):
+            documents = load.parse(load.read_text(str(manifest)), str(manifest))
+        else:
+            documents = load.parse(manifest)  # type: ignore[arg-type]
+        request = vcjob.JobRequest(
+            documents=documents, overrides=overrides, default_queue=self.target.queue_name
+        )
+        bundle = vcjob.compose(request)
+        identity = Identity(setting("instance_name"), "", "hook", uuid.uuid4().hex, -1, 1, 0)
+        bundle = stamp(
+            bundle,
+            identity,
+            namespace=self.get_namespace(namespace or bundle.job["metadata"].get("namespace")),
+            name=name,
+            unique_name=unique_name,
+            pod_templates=vcjob.pod_templates,
+            name_room=vcjob.name_room(bundle.job),
+        )
+        submission = Submission(self.link, bundle, identity, Tolerance(), log_to(self.log))
+        blocking.run(submission.run())
+        return submission.job
+
+    def get_job(self, name: str, namespace: str | None = None) -> Obj | None:
+        return blocking.run(self.link.get(JOBS, self.get_namespace(namespace), name))
+
+    def list_jobs(self, namespace: str | None = None, label_selector: str = "") -> list[Obj]:
+        return blocking.run(self.link.list(JOBS, self.get_namespace(namespace), labelSelector=label_selector))
+
+    def wait_for_job(
+        self,
+        name: str,
+        namespace: str | None = None,
+        *,
+        timeout: float | None = None,
+        get_logs: bool = True,
+        allow_failed_pods: bool = False,
+    ) -> Obj:
+        """Follow a job and return its summary. Raises JobFailedError unless it succeeds. Never deletes it."""
+        rules = Rules(
+            Tolerance(allow_failed_pods=allow_failed_pods),
+            log_pods="auto" if get_logs else None,
+            deadline=None if timeout is None else time.time() + timeout,
+        )
+        outcome = blocking.run(
+            Follower(self.link, self.job_ref(name, namespace), rules, log_to(self.log)).run()
+        )
+        if not outcome.succeeded:
+            raise JobFailedError(outcome.report, outcome.code)
+        if outcome.report:
+            self.log.warning("%s", outcome.report)
+        return outcome.summary
+
+    def get_logs(
+        self, name: str, namespace: str | None = None, *, tail_lines: int | None = None
+    ) -> dict[str, str]:
+        """What each of the job's pods has printed so far, by pod name: the last 10 MiB of each container."""
+        return blocking.run(control.read_logs(self.link, self.job_ref(name, namespace), tail_lines))
+
+    def suspend_job(self, name: str, namespace: str | None = None) -> None:
+        """Stop the job's pods and wait until it is Aborted."""
+        blocking.run(control.suspend(self.link, self.job_ref(name, namespace)))
+
+    def resume_job(self, name: str, namespace: str | None = None) -> None:
+        """Start a suspended job again. Volcano counts this against its `maxRetry`."""
+        blocking.run(control.resume(self.link, self.job_ref(name, namespace)))
+
+    def delete_job(self, name: str, namespace: str | None = None) -> bool:
+        """Delete the job, and wait until its pods and its PodGroup are gone. False if there was none."""
+        job = self.get_job(name, namespace)
+        if job:
+            blocking.run(remove(self.link, JobRef.of(job)))
+        return job is not None
+
+    def get_queue(self, name: str | None = None) -> Obj | None:
+        return blocking.run(self.link.get(QUEUES, None, name or self.target.queue_name or "default"))
+
+    def get_job_template(self, name: str, namespace: str | None = None) -> Obj:
+        namespace = self.get_namespace(namespace)
+        if template := blocking.run(self.link.get(JOB_TEMPLATES, namespace, name)):
+            return template
+        raise NotFoundError(
+            f"There is no JobTemplate {namespace}/{name}. Create it, or give a manifest.", 404
+        )
+
+    def job_ref(self, name: str, namespace: str | None = None) -> JobRef:
+        if job := self.get_job(name, namespace):
+            return JobRef.of(job)
+        raise NotFoundError(f"There is no job {self.get_namespace(namespace)}/{name}.", 404)
+
+    def test_connection(self) -> tuple[bool, str]:
+        try:
+            access = replace(self.target.access, retry_seconds=0, silence_seconds=10)
+            with blocking.entered(connect(access)) as link:
+                findings = blocking.run(checkup(link, self.target.namespace, self.target.queue_name))
+        except VolcanoError as error:
+            return False, str(error)
+        failed = [finding.text for finding in findings if finding.level == "failed"]
+        missing = [finding.text for finding in findings if finding.level == "warning"]
+        return not failed, " ".join(failed or [findings[0].text, *missing])
+
+    @classmethod
+    def get_connection_form_widgets(cls) -> dict[str, Any]:
+        """The form up to Airflow 3.1. Later ones read it from the provider's metadata."""
+        from flask_appbuilder.fieldwidgets import BS3PasswordFieldWidget, BS3TextFieldWidget
+        from wtforms import BooleanField, PasswordField, StringField
+
+        def widget(name: str, label: str, kind: str, text: str) -> Any:
+            if kind == "boolean":
+                return BooleanField(label, description=text)
+            if name == "kube_config":
+                return PasswordField(label, description=text, widget=BS3PasswordFieldWidget())
+            return StringField(label, description=text, widget=BS3TextFieldWidget())
+
+        return {name: widget(name, *field) for name, field in CONNECTION_FIELDS.items()}
+
+    @classmethod
+    def get_ui_field_behaviour(cls) -> dict[str, Any]:
+        return dict(FIELD_BEHAVIOUR)
+
+
+def identity_of(context: Context) -> Identity:
+    ti: Any = context["ti"]
+    return Identity(
+        instance=setting("instance_name"),
+        dag_id=ti.dag_id,
+        task_id=ti.task_id,
+        run_id=ti.run_id,
+        map_index=-1 if ti.map_index is None else ti.map_index,
+        try_number=ti.try_number,
+        max_tries=ti.max_tries,
+        try_id=compat.try_id(context),
+    )

@@ -1,0 +1,75 @@
+"""One try of a task on a worker, in a form that a kill can interrupt at any moment."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from airflow_volcano.cluster.link import Link
+from airflow_volcano.errors import JobFailedError
+from airflow_volcano.lifecycle.finish import finish
+from airflow_volcano.lifecycle.follow import Follower
+from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Outcome, Rules
+from airflow_volcano.lifecycle.submit import Submission
+from airflow_volcano.spec.bundle import Bundle
+from airflow_volcano.spec.identity import Identity
+
+T = TypeVar("T")
+
+
+class Attempt:
+    def __init__(self, link: Link, rules: Rules, emit: Emit, ref: JobRef | None = None) -> None:
+        self.link, self.rules, self.emit, self.ref = link, rules, emit, ref
+        self._submission: Submission | None = None
+        self._follower: Follower | None = None
+        self._step: asyncio.Task[Any] | None = None
+        self._kill: asyncio.Task[None] | None = None
+
+    async def submit(self, bundle: Bundle, identity: Identity) -> JobRef:
+        self._submission = Submission(self.link, bundle, identity, self.rules.tolerance, self.emit)
+        self.ref = await self._killable(self._submission.run())
+        return self.ref
+
+    async def follow(self, ref: JobRef) -> Outcome:
+        self._follower = Follower(self.link, ref, self.rules, self.emit)
+        return await self._killable(self._follower.run())
+
+    async def kill(self) -> None:
+        """Issue the delete, and nothing else: a worker has five seconds left."""
+        self._kill = self._kill or asyncio.create_task(self._delete())
+        await asyncio.shield(self._kill)
+
+    async def abandon(self, *, force: bool) -> None:
+        """A kill with time to spare, to see the pods go. `force` deletes whatever `on_kill_action` says."""
+        if force:
+            self.rules = replace(self.rules, delete_on_kill=True)
+        await self.kill()
+        ref = self.ref or (self._submission.ref if self._submission else None)
+        if ref and self._deletes:
+            await finish(self.link, ref, self.emit, delete=True)
+
+    @property
+    def _deletes(self) -> bool:
+        return self.rules.delete_on_kill and not (self._follower and self._follower.spared_by_a_kill)
+
+    async def _delete(self) -> None:
+        if self._step:
+            self._step.cancel()
+        if not self._deletes:
+            self.emit(Note("The task was stopped. Its job is left as it is."))
+        elif ref := self.ref:
+            self.emit(Note(f"The task was stopped. Deleting job {ref}."))
+            await self.link.delete(ref.resource, ref.namespace, ref.name, ref.uid)
+        elif self._submission:
+            await self._submission.withdraw()
+
+    async def _killable(self, work: Coroutine[Any, Any, T]) -> T:
+        step = self._step = asyncio.create_task(work)
+        if self._kill:
+            step.cancel()
+        await asyncio.wait([step])
+        if step.cancelled():
+            raise JobFailedError("The task was stopped from outside before its job had ended.", "killed")
+        return step.result()

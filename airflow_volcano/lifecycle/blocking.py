@@ -1,0 +1,52 @@
+"""Runs the engine for synchronous callers, on one event loop in a thread of its own.
+
+The caller's thread only waits. So a signal handler can run there and use the same loop, and it
+doesn't matter whether the caller has a loop of its own.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import threading
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@cache
+def _loop(pid: int) -> asyncio.AbstractEventLoop:
+    """One for each process, since a fork leaves the thread behind."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="airflow-volcano", daemon=True).start()
+    return loop
+
+
+def start(work: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    future = start(work)
+    try:
+        return future.result()
+    except BaseException:
+        future.cancel()
+        raise
+
+
+@contextmanager
+def entered(context: AbstractAsyncContextManager[T]) -> Iterator[T]:
+    pid, value = os.getpid(), run(context.__aenter__())
+    try:
+        yield value
+    finally:
+        if os.getpid() == pid:
+            # The garbage collector may get here on the loop's own thread.
+            closing = start(context.__aexit__(None, None, None))
+            if threading.current_thread().name != "airflow-volcano":
+                closing.result()

@@ -1,0 +1,121 @@
+"""Gives the hardware and the quota back: deletes a job, or makes sure that a kept one holds nothing."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+
+from airflow_volcano.cluster.client import Client
+from airflow_volcano.cluster.resources import COMMANDS, POD_GROUPS, PODS
+from airflow_volcano.errors import ForbiddenError, NotInstalledError, VolcanoError
+from airflow_volcano.lifecycle.marks import amend
+from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
+from airflow_volcano.workloads.job import Job
+from airflow_volcano.workloads.pods import Pod
+
+PODS_GO_SECONDS = 180
+HALT_SECONDS = 60
+
+
+async def finish(client: Client, ref: JobRef, emit: Emit, *, delete: bool, succeeded: bool = False) -> bool:
+    """Never raises, since a cleanup doesn't change a verdict. Tells whether it worked."""
+    try:
+        if not delete and await _keep(client, ref, emit, succeeded=succeeded):
+            emit(Note(f"Kept job {ref}. It holds no pods and no quota."))
+        else:
+            await remove(client, ref)
+            emit(Note(f"Removed job {ref}, its pods and its PodGroup."))
+    except VolcanoError as error:
+        emit(
+            warning(
+                f"Job {ref} may still hold resources. {error} `airflow-volcano sweep` finds what is left."
+            )
+        )
+        return False
+    return True
+
+
+async def remove(client: Client, ref: JobRef) -> None:
+    await client.delete(ref.resource, ref.namespace, ref.name, ref.uid)
+    async for _ in rounds(PODS_GO_SECONDS):
+        if not (left := await pods_of(client, ref)):
+            return await _remove_groups(client, ref)
+    raise VolcanoError(
+        f"It was deleted, but {left[0].name} is still there, on node {left[0].node or 'none'}."
+    )
+
+
+async def halt(client: Client, ref: JobRef, *, succeeded: bool) -> None:
+    """Ask the job's controller to stop the pods and keep the job."""
+    how = ref.outline().halt(succeeded=succeeded)
+    if how.patch:
+        await amend(client, ref, how.patch)
+    else:
+        await command(client, ref, how.command)
+
+
+async def command(client: Client, ref: JobRef, action: str) -> None:
+    """Volcano sends no reply, and drops a command that comes during a restart: check the phase afterwards."""
+    target = {"apiVersion": ref.resource.api_version, "kind": ref.kind, "name": ref.name, "uid": ref.uid}
+    metadata = {
+        "generateName": f"{ref.name[:40].rstrip('-.')}-{action.lower()}-",
+        "namespace": ref.namespace,
+        "ownerReferences": [target],
+    }
+    body = {"apiVersion": COMMANDS.api_version, "kind": "Command", "metadata": metadata}
+    await client.create({**body, "action": action, "target": target})
+
+
+async def read_job(client: Client, ref: JobRef) -> Job | None:
+    raw = await client.get(ref.resource, ref.namespace, ref.name)
+    return ref.workload.of(raw) if raw and raw["metadata"]["uid"] == ref.uid else None
+
+
+async def pods_of(client: Client, ref: JobRef) -> list[Pod]:
+    listed = await client.list(PODS, ref.namespace, labelSelector=ref.pod_selector)
+    return list(filter(ref.outline().owns, map(Pod.of, listed)))
+
+
+async def rounds(seconds: float) -> AsyncIterator[float]:
+    """Yields the time spent, at growing intervals, for so many seconds."""
+    start, pause = time.monotonic(), 0.1
+    while (spent := time.monotonic() - start) < seconds:
+        yield spent
+        await asyncio.sleep(pause := min(pause * 1.5, 2))
+
+
+async def _keep(client: Client, ref: JobRef, emit: Emit, *, succeeded: bool) -> bool:
+    """False if the job can't be brought to rest, and so has to go."""
+    asked = -10.0
+    try:
+        async for spent in rounds(HALT_SECONDS + PODS_GO_SECONDS):
+            if (job := await read_job(client, ref)) is None:
+                return False
+            live = [pod for pod in await pods_of(client, ref) if not pod.ended]
+            if job.at_rest and not live:
+                await _remove_groups(client, ref)
+                return True
+            if spent > HALT_SECONDS and not any(pod.deleted_at for pod in live):
+                break
+            if spent - asked >= 10:
+                asked = spent
+                if not job.at_rest:
+                    await halt(client, ref, succeeded=succeeded)
+                elif spent >= 10:
+                    # Volcano sometimes forgets a pod of a job that has failed.
+                    for pod in live:
+                        await client.delete(PODS, ref.namespace, pod.name, pod.uid)
+        why = "Its controller did not stop its pods."
+    except (ForbiddenError, NotInstalledError) as error:
+        why = str(error)
+    emit(warning(f"Job {ref} can't be kept, since it would go on holding resources. {why}"))
+    return False
+
+
+async def _remove_groups(client: Client, ref: JobRef) -> None:
+    for name in ref.outline().group_names:
+        for group in await client.list(POD_GROUPS, ref.namespace, fieldSelector=f"metadata.name={name}"):
+            meta = group["metadata"]
+            if any(owner["uid"] == ref.uid for owner in meta.get("ownerReferences") or ()):
+                await client.delete(POD_GROUPS, ref.namespace, name, meta["uid"])

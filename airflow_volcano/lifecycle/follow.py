@@ -1,0 +1,212 @@
+"""Follows a job to its verdict. The blocking operator, the trigger and the hook all run this."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from airflow_volcano.cluster.link import Link
+from airflow_volcano.diagnosis.cause import Cause
+from airflow_volcano.diagnosis.failure import first_failure, why_failed
+from airflow_volcano.diagnosis.waiting import SETTLE_SECONDS, why_waiting
+from airflow_volcano.errors import VolcanoError
+from airflow_volcano.lifecycle.finish import halt
+from airflow_volcano.lifecycle.lines import harmless, secrets_at
+from airflow_volcano.lifecycle.lookout import Lookout
+from airflow_volcano.lifecycle.marks import ADOPTED_BY, superseded
+from airflow_volcano.lifecycle.patience import OUT_OF_TIME, Patience
+from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Outcome, Progress, Rules, warning
+from airflow_volcano.lifecycle.summary import exit_code_of, result_of, status_of, summary_of
+from airflow_volcano.lifecycle.surroundings import surroundings
+from airflow_volcano.lifecycle.transcript import Transcript
+from airflow_volcano.workloads.job import Verdict
+
+GONE = Verdict(
+    False,
+    "job-gone",
+    "is gone, and no verdict was seen",
+    "Someone deleted it, or ttlSecondsAfterFinished did while nobody was following. Raise that TTL.",
+)
+#: How long the pods of a stopped job may take over their last words. Kubernetes' default grace is 30 s.
+LAST_WORDS_SECONDS = 35
+
+
+class Follower:
+    def __init__(self, link: Link, ref: JobRef, rules: Rules, emit: Emit, *, shared: bool = False) -> None:
+        self._link, self._ref, self._rules, self._sink = link, ref, rules, emit
+        self._lookout = Lookout(link, ref, emit, poll_interval=rules.poll_interval, shared=shared)
+        self._patience = Patience(rules)
+        self._transcript: Transcript | None = None
+        self._secrets: list[str] = []
+        self._status = ""
+        #: The last cause that was logged, and the key of the rough one that led to it.
+        self._cause: Cause | None = None
+        self._rough_key = ""
+
+    @property
+    def spared_by_a_kill(self) -> bool:
+        """A later try has taken the job over, or it is over and is meant to be kept."""
+        job = self._lookout.job
+        kept = job.at_rest and not self._lookout.roster.live and self._rules.on_finish == "keep_job"
+        return kept or superseded(job, self._rules.try_number)
+
+    async def run(self) -> Outcome:
+        concluded = False
+        with self._lookout:
+            try:
+                outcome = await self._conclude(await self._verdict_in_time())
+                concluded = True
+                return outcome
+            finally:
+                if self._transcript:
+                    keep_place = not concluded or self._rules.on_finish != "delete_job"
+                    await self._transcript.close(resumable=keep_place and not self._lookout.gone)
+
+    async def _verdict_in_time(self) -> Verdict:
+        if self._rules.deadline is None:
+            return await self._verdict()
+        try:
+            # Even when late, take one look: the job may have ended in time while nobody followed it.
+            return await asyncio.wait_for(self._verdict(), max(self._rules.deadline - time.time(), 3))
+        except asyncio.TimeoutError:
+            return OUT_OF_TIME
+
+    async def _verdict(self) -> Verdict:
+        lookout = self._lookout
+        await lookout.check()
+        while not lookout.ready:
+            await lookout.wait(None)
+            await lookout.check()
+        await self._start_logs()
+        look_at, settled_at, looked_at = time.time(), time.time() + SETTLE_SECONDS, 0.0
+        while True:
+            if self._judge() and (verdict := await self._confirmed()):
+                return verdict
+            if time.time() >= look_at:
+                await self._look_around()
+                looked_at = time.time()
+                look_at = settled_at if settled_at > looked_at else math.inf
+            limit = self._patience.next_limit(lookout.job, lookout.roster)
+            wake_at = min(look_at, limit[0] if limit else math.inf)
+            if await lookout.wait(None if wake_at == math.inf else max(wake_at - time.time(), 0)):
+                # Looking costs time in proportion to the pods, so a big job is looked at less often.
+                look_at = min(look_at, looked_at + 0.2 + lookout.job.size / 500)
+                settled_at = time.time() + SETTLE_SECONDS + 1
+            await lookout.check()
+
+    def _judge(self) -> Verdict | None:
+        job, roster = self._lookout.job, self._lookout.roster
+        if superseded(job, self._rules.try_number):
+            return Verdict(False, "superseded", f"was taken over by try {job.marks[ADOPTED_BY]} of this task")
+        if self._lookout.seen and (verdict := job.judge(roster, self._rules.tolerance)):
+            return verdict
+        if self._lookout.gone or job.deleting:
+            return GONE
+        limit = self._patience.next_limit(job, roster)
+        return limit[1] if limit and limit[0] <= time.time() else None
+
+    async def _confirmed(self) -> Verdict | None:
+        """No verdict rests on a watch that may be behind."""
+        lookout = self._lookout
+        if not (lookout.job.at_rest or lookout.gone):
+            await lookout.reread_job()
+        if lookout.roster.count("succeeded") < lookout.job.size:
+            await lookout.reread_pods()
+        if not lookout.job.at_rest:
+            await self._look_around()
+        return self._judge()
+
+    async def _start_logs(self) -> None:
+        ref, lookout = self._ref, self._lookout
+        if self._rules.secrets and (raw := await self._link.get(ref.resource, ref.namespace, ref.name)):
+            self._secrets = secrets_at(raw, self._rules.secrets)
+        self._transcript = Transcript(self._link, ref, lookout.job, self._rules, self._secrets, self._sink)
+        lookout.on_pod = self._transcript.notice
+        for member in lookout.roster.members.values():
+            self._transcript.notice(lookout.job, member)
+
+    async def _look_around(self) -> None:
+        """Say what has changed: the job's phase, or why it waits."""
+        snapshot = self._lookout.snapshot()
+        self._say_status()
+        rough = why_waiting(snapshot)
+        if rough is None:
+            self._cause = None
+        elif rough.key != self._rough_key:
+            cause = rough
+            with suppress(asyncio.TimeoutError):
+                around = await asyncio.wait_for(surroundings(self._link, self._ref.namespace), 5)
+                cause = why_waiting(self._lookout.snapshot(), around) or rough
+            if self._cause is None or cause.key != self._cause.key:
+                text = harmless(str(cause), self._secrets)
+                self._sink(Note(text) if cause.severity == "waiting" else warning(text))
+            self._cause = cause
+        self._rough_key = rough.key if rough else ""
+        self._patience.note(self._cause, snapshot.now)
+        self._sink(Progress(snapshot, self._cause))
+
+    def _say_status(self) -> None:
+        key, text = status_of(self._lookout.job, self._lookout.roster)
+        if self._lookout.seen and key != self._status:
+            self._status = key
+            self._sink(Note(text))
+
+    async def _conclude(self, verdict: Verdict) -> Outcome:
+        lookout, logs = self._lookout, self._transcript
+        # What we do to the job from here on must not show in the report, so the evidence is frozen first.
+        snapshot = replace(lookout.snapshot(), roster=lookout.roster.copy())
+        if verdict.code != "superseded":
+            await self._free_hardware(verdict)
+            if logs:
+                await logs.drain()
+        cause, first = None, first_failure(snapshot.roster)
+        if not verdict.succeeded or verdict.code == "failed-pods":
+            cause = why_failed(snapshot, verdict, await logs.last_lines(first) if logs and first else ())
+            cause = self._with_wait(cause, verdict)
+        self._sink(Progress(snapshot, cause, final=True))
+        return Outcome(
+            succeeded=verdict.succeeded,
+            code=cause.code if cause and verdict.code not in _OWN_CODES else verdict.code,
+            report=harmless(str(cause), self._secrets) if cause else "",
+            exit_code=exit_code_of(first) if verdict.code not in _OWN_CODES else None,
+            summary=summary_of(snapshot),
+            result=result_of(snapshot) if self._rules.wants_result and verdict.succeeded else None,
+        )
+
+    def _with_wait(self, cause: Cause, verdict: Verdict) -> Cause:
+        """A job that never got going failed for whatever it was waiting for."""
+        wait = self._cause
+        if wait is None or not (verdict.code == wait.code or verdict.code.endswith("-timeout")):
+            return cause
+        remedy = " ".join(filter(None, [wait.remedy, verdict.remedy]))
+        summary = wait.summary if verdict.code == wait.code else f"{wait.summary} [{wait.code}]"
+        return replace(cause, code=verdict.code, details=(summary, *wait.details), remedy=remedy)
+
+    async def _free_hardware(self, verdict: Verdict) -> None:
+        """Stop a job whose verdict came early, without waiting for a worker to have a free slot."""
+        lookout, ref = self._lookout, self._ref
+        if self._rules.on_finish is None:
+            return
+        if not (lookout.gone or lookout.job.at_rest):
+            if self._transcript:
+                await self._transcript.catch_up(3)
+            try:
+                # Only a failure is deleted here. Should we die now, "gone" is then still the right verdict.
+                if not verdict.succeeded and self._rules.deletes(succeeded=False):
+                    await self._link.delete(ref.resource, ref.namespace, ref.name, ref.uid)
+                else:
+                    await halt(self._link, ref, succeeded=verdict.succeeded)
+            except VolcanoError:
+                return  # Finishing tries again, and says so if it can't.
+        elif not lookout.gone:
+            return
+        until = time.monotonic() + LAST_WORDS_SECONDS
+        while self._rules.log_pods is not None and lookout.roster.live and time.monotonic() < until:
+            await lookout.wait(1)
+
+
+#: Verdicts that are about us and not about a pod, whatever the pods have done.
+_OWN_CODES = frozenset({"superseded", "job-gone", "execution-timeout", "schedule-timeout", "startup-timeout"})

@@ -1,0 +1,82 @@
+"""Makes a pod's bytes into text that can only be read as text."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from airflow_volcano.lifecycle.records import SecretPlace
+
+#: Starts a line that carries data for the operator, and is left out of the task log.
+DATA_PREFIX = "##airflow-volcano## "
+MASK = "***"
+
+_STAMP = re.compile(r"\n(?:\d{4}-\d\d-\d\dT\S+ ?)?")
+_DATA = re.compile(rf"\n{DATA_PREFIX}[^\n]*")
+# Colours stay, since Airflow shows them. Whatever else moves a cursor or breaks a line goes.
+_CONTROL = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-ln-~]|\x1b(?!\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f]"
+)
+_PRINTABLE = bytes([9, 10, 13, *range(32, 127), *range(128, 256)])
+_GROUP_MARKS = {"::group::": ":: group::", "::endgroup::": ":: endgroup::"}
+_GROUP_MARKS |= {"##[group]": "## [group]", "##[endgroup]": "## [endgroup]"}
+
+
+def readable(raw: bytes, secrets: Iterable[str] = (), *, stamped: bool = True) -> str:
+    """Whole lines of a log, each with a newline in front and none behind."""
+    text = "\n" + raw.removesuffix(b"\n").decode(errors="backslashreplace")
+    if stamped:
+        text = _STAMP.sub("\n", text)
+    if DATA_PREFIX in text:
+        text = _DATA.sub("", text)
+    if raw.translate(None, _PRINTABLE):
+        text = _CONTROL.sub("", text)
+    if "\r" in text:
+        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+    if not text.isascii():
+        text = re.sub("[\x85\u2028\u2029]", " ", text)
+    return harmless(text, secrets)
+
+
+def harmless(text: str, secrets: Iterable[str] = ()) -> str:
+    """Text that holds no known secret, and can't open or close one of Airflow's log groups."""
+    for secret in secrets:
+        text = text.replace(secret, MASK)
+    if "group" in text:
+        for mark, defused in _GROUP_MARKS.items():
+            while mark in text:
+                text = text.replace(mark, defused)
+    return text
+
+
+def secret_places(job: Mapping[str, Any], redact: Callable[[str], str]) -> list[SecretPlace]:
+    """Where a job's spec holds what Airflow masks. The triggerer is told the places, never the secrets."""
+    places: list[SecretPlace] = []
+    for path, text in _strings(job["spec"], []):
+        if (masked := redact(text)) != text:
+            match = re.fullmatch("(.+?)".join(map(re.escape, masked.split(MASK))), text, re.DOTALL)
+            spans = match.regs[1:] if match else [(0, len(text))]
+            places += [(path, start, end) for start, end in spans if text[start:end] != MASK]
+    return places
+
+
+def secrets_at(job: Mapping[str, Any], places: Iterable[SecretPlace]) -> list[str]:
+    found: set[str] = set()
+    for path, start, end in places:
+        with suppress(LookupError, TypeError):
+            secret = functools.reduce(operator.getitem, path, job["spec"])[start:end]
+            # A log comes line by line, and so would a key of many lines.
+            found.update(line for line in secret.splitlines() if len(line) >= 5 or line == secret)
+    return sorted(found, key=len, reverse=True)
+
+
+def _strings(value: Any, path: list[str | int]) -> Iterator[tuple[list[str | int], str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, Mapping | list):
+        for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _strings(inner, [*path, key])

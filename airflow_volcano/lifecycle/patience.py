@@ -1,0 +1,60 @@
+"""How long a job may wait: the three timeouts, and the grace for a fault that may pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from airflow_volcano.diagnosis.cause import Cause
+from airflow_volcano.lifecycle.records import Rules
+from airflow_volcano.workloads.job import Job, Verdict
+from airflow_volcano.workloads.roster import Roster
+
+Limit = tuple[float, Verdict]
+OUT_OF_TIME = Verdict(
+    False,
+    "execution-timeout",
+    "ran out of time",
+    "Raise the task's execution_timeout, which includes queueing.",
+)
+
+
+class Patience:
+    """Limits are times of day taken from the cluster's objects, so a restart of ours moves none of them."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._placed = False
+        self._fault: tuple[float, Cause] | None = None
+
+    def note(self, cause: Cause | None, now: float) -> None:
+        if cause is None or cause.severity == "waiting":
+            self._fault = None
+        else:
+            self._fault = self._fault[0] if self._fault else now, cause
+
+    def next_limit(self, job: Job, roster: Roster) -> Limit | None:
+        return min(self._limits(job, roster), key=lambda limit: limit[0], default=None)
+
+    def _limits(self, job: Job, roster: Roster) -> Iterator[Limit]:
+        rules = self._rules
+        self._placed |= job.restarts > 0 or roster.count("starting", "running", "succeeded", "failed") > 0
+        if job.at_rest:
+            return
+        # The cluster's timestamps are rounded down, hence the added second.
+        if rules.schedule_timeout is not None and job.created_at and not self._placed:
+            summary = f"got no nodes within {rules.schedule_timeout:g} s"
+            remedy = "Raise schedule_timeout_seconds, or ask for less."
+            yield (
+                job.created_at + 1 + rules.schedule_timeout,
+                Verdict(False, "schedule-timeout", summary, remedy),
+            )
+        if rules.startup_timeout is not None and roster.starting:
+            pod = next(iter(roster.starting.values())).pod
+            if since := pod.scheduled_at or pod.created_at:
+                summary = f"did not start within {rules.startup_timeout:g} s: {pod.name} is not running"
+                remedy = "Raise startup_timeout_seconds if images or init containers need longer."
+                yield since + 1 + rules.startup_timeout, Verdict(False, "startup-timeout", summary, remedy)
+        if self._fault:
+            since, cause = self._fault
+            grace = 0 if cause.severity == "fatal" and rules.tolerance.fail_fast else rules.fault_grace
+            yield since + grace, Verdict(False, cause.code, "can't start its pods")

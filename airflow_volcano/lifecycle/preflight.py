@@ -1,0 +1,35 @@
+"""Checks for what admission lets through, only to fail later. One that RBAC forbids is skipped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from airflow_volcano.cluster.client import Client
+from airflow_volcano.cluster.resources import PRIORITY_CLASSES
+from airflow_volcano.errors import ForbiddenError, SpecError
+
+
+async def check_priority_classes(client: Client, job: Mapping[str, Any]) -> None:
+    with suppress(ForbiddenError):
+        wanted = {name: path for path, name in _priority_classes(job, "")}
+        problems = [
+            f"{path}: the cluster has no PriorityClass {name!r}. Create it, or name one that exists."
+            for name, path in wanted.items()
+            if await client.get(PRIORITY_CLASSES, None, name) is None
+        ]
+        if problems:
+            raise SpecError(*problems)
+
+
+def _priority_classes(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, list):
+        for position, item in enumerate(value):
+            yield from _priority_classes(item, f"{path}[{position}]")
+    elif isinstance(value, Mapping):
+        for key, inner in value.items():
+            if key in ("priorityClassName", "ray.io/priority-class-name") and inner:
+                yield f"{path}.{key}"[1:], inner
+            else:
+                yield from _priority_classes(inner, f"{path}.{key}")

@@ -1,0 +1,149 @@
+"""What goes into the engine and what comes out.
+
+`JobRef`, `Rules` and `Outcome` are stored in Airflow's database while a task is deferred. A field may
+be added, with a default. None may be renamed or change its meaning.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from airflow_volcano.cluster.resources import Resource
+from airflow_volcano.diagnosis.cause import Cause
+from airflow_volcano.diagnosis.evidence import Snapshot
+from airflow_volcano.workloads.job import Job, Tolerance
+from airflow_volcano.workloads.kinds import KINDS
+
+FinishAction = Literal["delete_job", "delete_succeeded_job", "keep_job"]
+#: The keys that lead to a string in the job's spec, and where in that string a secret lies.
+SecretPlace = tuple[list[str | int], int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class JobRef:
+    namespace: str
+    name: str
+    uid: str
+    kind: str = "Job"
+    created: str | None = None
+
+    @classmethod
+    def of(cls, raw: Mapping[str, Any]) -> JobRef:
+        meta = raw["metadata"]
+        return cls(meta["namespace"], meta["name"], meta["uid"], raw["kind"], meta.get("creationTimestamp"))
+
+    @property
+    def workload(self) -> type[Job]:
+        return KINDS[self.kind]
+
+    @property
+    def resource(self) -> Resource:
+        return Resource(self.workload.api_version, self.kind)
+
+    @property
+    def pod_selector(self) -> str:
+        return f"{self.workload.pod_label}={self.name}"
+
+    def outline(self) -> Job:
+        """All that is known of a job that is gone: enough to tell its pods and its PodGroup."""
+        meta = {"namespace": self.namespace, "name": self.name, "uid": self.uid}
+        return self.workload.of({"metadata": {**meta, "creationTimestamp": self.created}})
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """How a job is followed."""
+
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    #: "auto", "all", a list of roles, or None for no logs.
+    log_pods: str | list[str] | None = "auto"
+    log_limit_bytes: int = 1 << 30
+    secrets: list[SecretPlace] = field(default_factory=list)
+    poll_interval: float = 10
+    schedule_timeout: float | None = None
+    startup_timeout: float | None = 1800
+    fault_grace: float = 90
+    #: When `execution_timeout` runs out, in seconds since the epoch, so that no restart moves it.
+    deadline: float | None = None
+    #: None for a job that isn't ours, which is never changed.
+    on_finish: FinishAction | None = None
+    delete_on_kill: bool = False
+    wants_result: bool = False
+    try_number: int = 0
+
+    def deletes(self, *, succeeded: bool) -> bool:
+        return self.on_finish == "delete_job" or (self.on_finish == "delete_succeeded_job" and succeeded)
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What rank 0 left in its termination message."""
+
+    pod: str
+    container: str
+    text: str
+    #: The most that the kubelet keeps. A text of this size may have lost its beginning.
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    succeeded: bool
+    code: str
+    #: The failure's report, or the warning that comes with a success.
+    report: str = ""
+    #: That of the pod that failed first.
+    exit_code: int | None = None
+    summary: dict[str, Any] = field(default_factory=dict)
+    result: Result | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """Something that we have to say."""
+
+    text: str
+    level: int = logging.INFO
+
+
+@dataclass(frozen=True, slots=True)
+class Lines:
+    """A batch of what pods printed, tagged and safe to log."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """The job has changed. `cause` is why it waits or, in the last one, why it failed."""
+
+    snapshot: Snapshot
+    cause: Cause | None
+    final: bool = False
+
+
+Event = Note | Lines | Progress
+#: Called on the event loop. A log position moves only with a call, so nothing is lost in between.
+Emit = Callable[[Event], None]
+
+
+def warning(text: str) -> Note:
+    return Note(text, logging.WARNING)
+
+
+def log_to(log: Any) -> Emit:
+    """Renders events to a logger: Airflow's, or the standard library's."""
+
+    def emit(event: Event) -> None:
+        if isinstance(event, Note):
+            log.log(event.level, "%s", event.text)
+        elif isinstance(event, Lines):
+            log.info("%s", event.text)
+
+    return emit

@@ -1,0 +1,155 @@
+"""Makes sure that a task instance has exactly one job: adopts an earlier try's, or replaces it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from contextlib import suppress
+
+from airflow_volcano.cluster.client import Client, Obj
+from airflow_volcano.cluster.resources import PODS, Resource
+from airflow_volcano.errors import (
+    ConflictError,
+    ForbiddenError,
+    NameTakenError,
+    RefusedError,
+    VolcanoError,
+)
+from airflow_volcano.lifecycle import companions
+from airflow_volcano.lifecycle.finish import PODS_GO_SECONDS, pods_of, remove, rounds
+from airflow_volcano.lifecycle.marks import ADOPTED_BY, mark
+from airflow_volcano.lifecycle.preflight import check_priority_classes
+from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
+from airflow_volcano.spec.bundle import Bundle
+from airflow_volcano.spec.identity import Identity
+from airflow_volcano.workloads.job import OUR_PREFIX, Job, Tolerance
+from airflow_volcano.workloads.pods import Pod
+from airflow_volcano.workloads.roster import Roster
+
+
+class Submission:
+    def __init__(self, client: Client, bundle: Bundle, identity: Identity, tolerance: Tolerance, emit: Emit):
+        self._client, self._bundle, self._identity = client, bundle, identity
+        self._tolerance, self._emit = tolerance, emit
+        self._resource = Resource.of(bundle.job)
+        self._namespace: str = bundle.job["metadata"]["namespace"]
+        self._began = time.time()
+        self._creating: asyncio.Task[JobRef] | None = None
+        self.ref: JobRef | None = None
+        #: The server's copy of the job, if this submission created it.
+        self.job: Obj = {}
+
+    async def run(self) -> JobRef:
+        for note in self._bundle.notes:
+            self._emit(Note(note))
+        adopted = await self._settle_with_earlier_tries()
+        if adopted is None:
+            await self._wait_for_old_pods()
+            new_queue = await companions.create_lasting(self._client, self._bundle, self._emit)
+            await check_priority_classes(self._client, self._bundle.job)
+            # A kill must learn the UID, so it doesn't interrupt the create.
+            self._creating = asyncio.create_task(self._create(patient=new_queue))
+            ref = self.ref = await asyncio.shield(self._creating)
+            self._emit(Note(f"Submitted job {ref} (uid {ref.uid})."))
+        else:
+            ref = self.ref = adopted
+        try:
+            await companions.create_owned(self._client, self._bundle, ref, self._emit)
+        except VolcanoError:
+            if adopted is None:
+                await remove(self._client, ref)
+            raise
+        return ref
+
+    async def withdraw(self) -> None:
+        """Delete the job, however far `run` got before it was cancelled."""
+        if self.ref is None and self._creating:
+            await asyncio.wait([self._creating], timeout=3.5)
+            if (
+                not self._creating.cancel()
+                and not self._creating.cancelled()
+                and not self._creating.exception()
+            ):
+                self.ref = self._creating.result()
+        refs = (
+            [self.ref] if self.ref else [ref for ref, job in await self._tries() if not self._is_later(job)]
+        )
+        for ref in refs:
+            await self._client.delete(ref.resource, ref.namespace, ref.name, ref.uid)
+
+    async def _tries(self) -> list[tuple[JobRef, Job]]:
+        listed = await self._client.list(
+            self._resource, self._namespace, labelSelector=self._identity.selector
+        )
+        refs = [(JobRef.of({**raw, "kind": self._resource.kind}), raw) for raw in listed]
+        return [(ref, ref.workload.of(raw)) for ref, raw in refs]
+
+    def _is_later(self, job: Job) -> bool:
+        """A later try that is older than we are belongs to a DAG run that was deleted and made again."""
+        theirs = Identity.from_marks(job.marks)
+        later = theirs is not None and theirs.try_number > self._identity.try_number
+        return later and (job.created_at or 0) + 1 > self._began
+
+    async def _settle_with_earlier_tries(self) -> JobRef | None:
+        adopted = None
+        for ref, job in await self._tries():
+            if self._is_later(job):
+                raise VolcanoError(f"A later try of this task has already submitted job {ref}.")
+            if why := "another job is adopted" if adopted else await self._reason_to_replace(ref, job):
+                self._emit(Note(f"Removing job {ref} of an earlier try first: {why}."))
+                await remove(self._client, ref)
+                continue
+            adopted = ref
+            self._emit(Note(f"Adopted job {ref} (uid {ref.uid}) from an earlier try. It is {job.phase}."))
+            with suppress(ForbiddenError):
+                await mark(self._client, ref, ADOPTED_BY, str(self._identity.try_number))
+        return adopted
+
+    async def _reason_to_replace(self, ref: JobRef, job: Job) -> str | None:
+        ours, theirs = self._identity, Identity.from_marks(job.marks)
+        if theirs is None or theirs.max_tries != ours.max_tries:
+            return "the task was cleared"
+        if theirs.try_number >= ours.try_number and theirs != ours:
+            return "it is from an earlier DAG run with the same id"
+        if (
+            job.marks.get("spec-hash")
+            != self._bundle.job["metadata"]["annotations"][f"{OUR_PREFIX}spec-hash"]
+        ):
+            return "its spec differs"
+        roster = Roster()
+        for pod in await pods_of(self._client, ref):
+            roster.observe(pod)
+        verdict = job.judge(roster, self._tolerance)
+        if verdict and not verdict.succeeded:
+            return f"it {verdict.summary}"
+        return "it is being stopped" if job.deleting or job.doomed else None
+
+    async def _wait_for_old_pods(self) -> None:
+        """A job is gone at once. Its pods may still be writing the checkpoint that ours will read."""
+        async for _ in rounds(PODS_GO_SECONDS):
+            listed = await self._client.list(PODS, self._namespace, labelSelector=self._identity.selector)
+            if not (live := [pod for pod in map(Pod.of, listed) if not pod.ended]):
+                return
+        self._emit(warning(f"Pod {live[0].name} of an earlier try is stuck on {live[0].node}. Going on."))
+
+    async def _create(self, *, patient: bool) -> JobRef:
+        name = self._bundle.job["metadata"]["name"]
+        async for spent in rounds(30):
+            try:
+                self.job = await self._client.create(self._bundle.job)
+                return JobRef.of(self.job)
+            except RefusedError as error:
+                # Admission hears of a new queue a moment after we do.
+                if not (patient and spent < 10 and "queue" in str(error)):
+                    raise
+            except ConflictError:
+                # Ours, if the reply to an earlier attempt was lost.
+                if holder := await self._client.get(self._resource, self._namespace, name):
+                    if Identity.from_marks(Job.metadata(holder)["marks"]) == self._identity:
+                        self.job = holder
+                        return JobRef.of(holder)
+                    break
+        raise NameTakenError(
+            f"Job {self._namespace}/{name} exists and is not this task's, so it was left alone. "
+            "Wait for it to go, or set unique_name=True and stop spelling the name in the manifest."
+        )

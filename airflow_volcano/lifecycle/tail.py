@@ -1,0 +1,211 @@
+"""Follows the log of one container, through its restarts and through new pods of the same name."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+
+from airflow_volcano.cluster.client import LONGEST_PAUSE
+from airflow_volcano.cluster.cursor import AnchorLostError, Cursor, Reading
+from airflow_volcano.cluster.logs import ContainerLog, stream_slot
+from airflow_volcano.cluster.resources import PODS
+from airflow_volcano.errors import ForbiddenError, NotFoundError, VolcanoError
+from airflow_volcano.lifecycle.records import Emit, Note, warning
+from airflow_volcano.workloads.pods import Container, Pod
+
+READ_EVERY = 20
+#: How long a stream may stay silent once its container has ended, before a plain read takes over.
+LAST_WORDS = 2
+LAST_ATTEMPTS = 5
+
+
+@dataclass(slots=True)
+class Position:
+    """Which run of the container is being read, and how far. Stored in an annotation on the job."""
+
+    uid: str = ""
+    restarts: int = 0
+    cursor: Cursor = field(default_factory=Cursor)
+    complete: bool = False
+
+
+class Tail:
+    def __init__(
+        self,
+        log: ContainerLog,
+        tag: str,
+        position: Position,
+        deliver: Callable[[Tail, bytes], None],
+        emit: Emit,
+    ) -> None:
+        self.log, self.tag, self.position = log, tag, position
+        #: Set while there is nothing to do but wait for the pod.
+        self.caught_up = asyncio.Event()
+        self._deliver, self._emit = deliver, emit
+        self._news = asyncio.Event()
+        self._closing = self._gone = False
+        self._chunks = 0
+        #: The last response that the server ended in good order.
+        self._ended: Reading | None = None
+
+    def update(self, pod: Pod, *, gone: bool) -> None:
+        self._pod, self._gone = pod, gone
+        self.hurry()
+
+    def hurry(self, *, closing: bool = False) -> None:
+        """Read now. When closing, read to the end and stop."""
+        self._closing |= closing
+        self.caught_up.clear()
+        self._news.set()
+
+    async def run(self) -> None:
+        failures = 0
+        while True:
+            self._news.clear()
+            closing, chunks = self._closing, self._chunks
+            try:
+                pause = await self._step()
+                failures = 0
+            except ForbiddenError:
+                raise
+            except VolcanoError as error:
+                failures = 1 if self._chunks > chunks else failures + 1
+                if failures == LAST_ATTEMPTS or (closing and failures > LAST_ATTEMPTS):
+                    self._gap(f"its log can't be read{'' if closing else ' for now'}. {error}")
+                if not closing or failures < LAST_ATTEMPTS:
+                    backoff = min(0.1 * 2 ** min(failures, 10), LONGEST_PAUSE)
+                    await asyncio.sleep(max(backoff, min(getattr(error, "retry_after", 0), 60)))
+                    continue
+            if closing:
+                return
+            if not self._news.is_set():
+                self.caught_up.set()
+                with suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self._news.wait(), pause)
+
+    @property
+    def _container(self) -> Container:
+        missing = Container(self.log.container)
+        return next((c for c in self._pod.containers if c.name == missing.name), missing)
+
+    @property
+    def _run(self) -> tuple[str, int]:
+        return self._pod.uid, self._container.restarts
+
+    @property
+    def _running(self) -> bool:
+        return self._container.running_since is not None and not (self._gone or self._pod.ended)
+
+    async def _step(self) -> float | None:
+        """Read what there is to read. Returns how long to rest, if not until there is news."""
+        position, run = self.position, self._run
+        if not self._container.started:
+            return None
+        try:
+            if run != (position.uid, position.restarts):
+                await self._turn_to(run)
+            if position.complete:
+                return None
+            if self._gone:
+                raise NotFoundError(self.log.pod)
+            if running := self._running:
+                with stream_slot() as granted:
+                    if granted and not self._closing:
+                        await self._stream(run)
+                        return 1
+            async with self.log.turn():
+                await self._read(run, last=not running)
+            position.complete = not running and run == self._run
+            return READ_EVERY * random.uniform(0.75, 1.25) if running else 0
+        except NotFoundError:
+            if self._gone or self._closing:
+                self._salvage()
+            return None
+
+    async def _turn_to(self, run: tuple[str, int]) -> None:
+        position, (uid, restarts) = self.position, run
+        same_pod = uid == position.uid
+        if not same_pod and position.uid and not position.complete:
+            self._salvage()
+        unread = restarts - (position.restarts + position.complete if same_pod else 0)
+        if unread > 1:
+            self._gap(f"the container restarted {unread - 1} more times than its node keeps logs for")
+        if unread > 0:
+            if not (same_pod and position.restarts == restarts - 1):
+                position.cursor.let_go()
+            try:
+                async with self.log.turn():
+                    await self._consume(last=True, previous="true")
+            except (AnchorLostError, VolcanoError) as error:
+                if not isinstance(error, AnchorLostError) and getattr(error, "status", 0) not in (400, 404):
+                    raise
+                self._gap("the log of its previous run is no longer there")
+        if same_pod:
+            self._emit(Note(f"{self.tag} restarted ({restarts} so far)."))
+        elif position.uid:
+            self._emit(
+                Note(f"{self.tag} is now a new pod, {uid}, on {self._pod.node}. It was {position.uid}.")
+            )
+        position.uid, position.restarts, position.complete, self._ended = uid, restarts, False, None
+        position.cursor.let_go()
+
+    async def _stream(self, run: tuple[str, int]) -> None:
+        """Follow until the server ends the stream. After a deletion it is the only way to the last words."""
+        reading = asyncio.ensure_future(self._read(run, last=False, follow="true"))
+        try:
+            while not reading.done():
+                self.caught_up.set()
+                running, chunks = self._running and run == self._run, self._chunks
+                await asyncio.wait([reading], timeout=LAST_WORDS)
+                if not reading.done() and (self._closing if running else chunks == self._chunks):
+                    return
+            reading.result()
+        finally:
+            reading.cancel()
+
+    async def _read(self, run: tuple[str, int], *, last: bool, **query: str) -> None:
+        try:
+            await self._consume(last=last, **query)
+        except AnchorLostError:
+            # A log is asked for by name, so this may be the log of a run that we haven't heard of yet.
+            if raw := await self.log.client.get(PODS, self.log.namespace, self.log.pod):
+                self.update(Pod.of(raw), gone=False)
+            if run == self._run:
+                self._gap("the node rotated the log before they were read")
+                self.position.cursor.let_go()
+                await self._consume(last=last, **query)
+            elif self._closing:
+                await self._step()
+
+    async def _consume(self, *, last: bool, **query: str) -> None:
+        reading, since = Reading(self.position.cursor), self.position.cursor.since
+        chunks = self.log.stream(timestamps="true", **query, **({"sinceTime": since} if since else {}))
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                self._chunks += 1
+                self._ended = None
+                self._deliver(self, reading.feed(chunk))
+        if last:
+            self._deliver(self, reading.last_line())
+        if "follow" in query:
+            self._ended = reading
+        else:
+            reading.check_anchor()
+
+    def _salvage(self) -> None:
+        """The pod is gone. Its stream may have got everything; if not, its status may hold its last words."""
+        position, end = self.position, self._container.exit
+        position.complete = True
+        if self._ended:
+            with suppress(AnchorLostError):
+                self._deliver(self, self._ended.last_line())
+            return
+        self._gap("the pod was deleted before its log was read to the end")
+        if end and end.code and end.message and position.uid == self._pod.uid and not position.cursor.repeats:
+            self._deliver(self, end.message.encode())
+
+    def _gap(self, why: str) -> None:
+        self._emit(warning(f"Lines of {self.tag} may be missing here: {why}".removesuffix(".") + "."))

@@ -1,0 +1,183 @@
+"""What the operators of every kind of job share: the arguments, the course of a try, and Airflow's ways."""
+
+from __future__ import annotations
+
+import json
+from abc import abstractmethod
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn
+
+from airflow_volcano import compat
+from airflow_volcano.errors import JobFailedError
+from airflow_volcano.operators.arguments import check_options
+from airflow_volcano.operators.failures import VolcanoJobFailed, airflow_errors
+from airflow_volcano.operators.templating import TemplatedOperator
+
+if TYPE_CHECKING:
+    from airflow_volcano.compat import Context
+    from airflow_volcano.hooks.volcano import VolcanoHook
+    from airflow_volcano.lifecycle.records import JobRef, Outcome
+    from airflow_volcano.operators.run import TaskRun
+    from airflow_volcano.spec.bundle import Bundle
+
+Obj = dict[str, Any]
+
+
+class VolcanoBaseOperator(TemplatedOperator):
+    """Runs one job of some kind. A subclass says what to submit; docs/reference.md has the arguments."""
+
+    #: The job's `kind`, as in `workloads.kinds`.
+    kind: ClassVar[str]
+    ui_color = "#fde3d6"
+    template_fields: Sequence[str] = (
+        "manifest",
+        "overrides",
+        "labels",
+        "annotations",
+        "volcano_conn_id",
+        "namespace",
+        "name",
+        "queue_name",
+        "priority_class_name",
+        "network_topology",
+    )
+
+    def __init__(
+        self,
+        *,
+        manifest: Any = None,
+        overrides: Mapping[str, Any] | None = None,
+        labels: Mapping[str, str] | None = None,
+        annotations: Mapping[str, str] | None = None,
+        volcano_conn_id: str = "volcano_default",
+        namespace: str | None = None,
+        name: str | None = None,
+        unique_name: bool | None = None,
+        queue_name: str | None = None,
+        priority_class_name: str | None = None,
+        network_topology: Mapping[str, Any] | None = None,
+        deferrable: bool = compat.conf.getboolean("operators", "default_deferrable", fallback=False),
+        get_logs: bool = True,
+        log_pods: Literal["auto", "all"] | Sequence[str] = "auto",
+        poll_interval: float = 10,
+        schedule_timeout_seconds: float | None = None,
+        startup_timeout_seconds: float | None = 1800,
+        on_finish_action: Literal["delete_job", "delete_succeeded_job", "keep_job"] = "delete_job",
+        on_kill_action: Literal["delete_job", "keep_job"] = "delete_job",
+        on_abort: Literal["fail", "wait"] = "fail",
+        allow_failed_pods: bool = False,
+        fail_fast: bool = True,
+        skip_on_exit_code: int | Container[int] | None = None,
+        do_xcom_push: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(do_xcom_push=do_xcom_push, **kwargs)
+        self.manifest = manifest
+        self.overrides = overrides
+        self.labels = labels
+        self.annotations = annotations
+        self.volcano_conn_id = volcano_conn_id
+        self.namespace = namespace
+        self.name = name
+        self.unique_name = unique_name
+        self.queue_name = queue_name
+        self.priority_class_name = priority_class_name
+        self.network_topology = network_topology
+        self.deferrable = deferrable
+        self.get_logs = get_logs
+        self.log_pods = log_pods
+        self.poll_interval = poll_interval
+        self.schedule_timeout_seconds = schedule_timeout_seconds
+        self.startup_timeout_seconds = startup_timeout_seconds
+        self.on_finish_action = on_finish_action
+        self.on_kill_action = on_kill_action
+        self.on_abort = on_abort
+        self.allow_failed_pods = allow_failed_pods
+        self.fail_fast = fail_fast
+        self.skip_on_exit_code = skip_on_exit_code
+        self._run: TaskRun | None = None
+        self._rendered_with: Context | None = None
+        check_options(self)
+
+    @abstractmethod
+    def compose(self, context: Context | None, hook: VolcanoHook) -> Bundle:
+        """The job and its companions, checked, but not yet named or labelled. No context means a dry run."""
+
+    @abstractmethod
+    def pod_templates(self, job: Obj) -> list[Obj]:
+        """The job's pod templates themselves, for the identity labels."""
+
+    @abstractmethod
+    def name_room(self, job: Obj) -> int:
+        """The longest name that leaves room for the names derived from it."""
+
+    def read_result(self, hook: VolcanoHook, ref: JobRef, outcome: Outcome) -> Any:
+        """The task's return value, with `do_xcom_push`. The job has succeeded and is still there."""
+        where, result = "/airflow/xcom/return.json", outcome.result
+        if result is None:
+            raise JobFailedError(f"Job {ref} succeeded, but rank 0 was not seen to. No result.", "bad-result")
+        if len(result.text.encode()) >= result.limit:
+            advice = "Write it to storage and return its address."
+            raise JobFailedError(
+                f"{where} of {result.pod} was cut off at {result.limit} bytes. {advice}", "bad-result"
+            )
+        if not result.text.strip():
+            self.log.warning("Pod %s wrote nothing to %s, so the task returns None.", result.pod, where)
+            return None
+        try:
+            return json.loads(result.text)
+        except ValueError as error:
+            raise JobFailedError(f"{where} of {result.pod} is not JSON: {error}.", "bad-result") from None
+
+    def fail(self, outcome: Outcome) -> NoReturn:
+        """End the task for a job that didn't succeed. It has been cleaned up."""
+        codes = self.skip_on_exit_code
+        if outcome.exit_code and outcome.exit_code in ([codes] if isinstance(codes, int) else codes or ()):
+            raise compat.AirflowSkipException(f"Skipped on exit code {outcome.exit_code}. {outcome.report}")
+        if outcome.code == "execution-timeout":
+            raise compat.AirflowTaskTimeout(outcome.report)
+        raise VolcanoJobFailed(outcome.report, outcome.code)
+
+    def execute(self, context: Context) -> Any:
+        with self._running(context) as run:
+            return run.start()
+
+    def execute_complete(self, context: Context, event: Obj) -> Any:
+        with self._running(context) as run:
+            return run.resume(event)
+
+    def resume_execution(self, next_method: str, next_kwargs: Obj | None, context: Context) -> Any:
+        if next_method == "__fail__":
+            # The trigger crashed or timed out, and Airflow is about to raise without calling `on_kill`.
+            with self._running(context) as run:
+                run.give_up()
+        return super().resume_execution(next_method, next_kwargs, context)
+
+    def on_kill(self) -> None:
+        if self._run:
+            self._run.kill()
+        elif compat.AIRFLOW < (3, 0) and (context := compat.get_current_context())["ti"].next_method:
+            # Here a deferred task's `execution_timeout` ends in a new operator that never ran.
+            with self._running(context) as run:
+                run.give_up()
+
+    def render_template_fields(self, context: Context, jinja_env: Any = None) -> None:
+        self._rendered_with = context
+        super().render_template_fields(context, jinja_env)
+
+    def dry_run(self) -> None:
+        """Print what would be submitted."""
+        import yaml
+
+        with self._running(self._rendered_with) as run:
+            bundle = run.prepare()
+        print(compat.redact(yaml.safe_dump_all([*bundle.companions, bundle.job], sort_keys=False)))
+
+    @contextmanager
+    def _running(self, context: Context | None) -> Iterator[TaskRun]:
+        # The engine loads here and not with the DAG.
+        from airflow_volcano.operators.run import TaskRun
+
+        with airflow_errors(), TaskRun(self, context) as self._run:
+            yield self._run

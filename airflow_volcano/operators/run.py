@@ -1,0 +1,234 @@
+"""The part of a try that happens on a worker: submit, then follow or defer, then clean up and answer."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import msgspec
+
+from airflow_volcano import compat
+from airflow_volcano.errors import SpecError, VolcanoError
+from airflow_volcano.hooks.connection import setting
+from airflow_volcano.hooks.volcano import VolcanoHook, identity_of
+from airflow_volcano.lifecycle import blocking
+from airflow_volcano.lifecycle.attempt import Attempt
+from airflow_volcano.lifecycle.finish import finish
+from airflow_volcano.lifecycle.lines import secret_places
+from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules, log_to
+from airflow_volcano.spec.bundle import Bundle
+from airflow_volcano.spec.identity import Identity, stamp
+from airflow_volcano.triggers.job import VolcanoJobTrigger, plain
+from airflow_volcano.workloads.job import Tolerance
+from airflow_volcano.workloads.kinds import KINDS
+
+if TYPE_CHECKING:
+    from airflow_volcano.operators.base import VolcanoBaseOperator
+
+T = TypeVar("T")
+MOST_SETBACKS = 3
+#: The trigger enforces the deadline. Airflow's own timeout, this much later, is for when no triggerer runs.
+BACKSTOP = timedelta(seconds=60)
+RECEIPT, LARGEST_RECEIPT = "volcano_receipt", 60_000
+
+
+class TaskRun:
+    def __init__(self, operator: VolcanoBaseOperator, context: Any) -> None:
+        self._task, self._context = operator, context
+        self._hook = VolcanoHook(operator.volcano_conn_id)
+        self._emit = log_to(operator.log)
+        self._attempt: Attempt | None = None
+        self._killed = False
+        limit = operator.execution_timeout
+        self._deadline = time.time() + limit.total_seconds() if limit else None
+
+    def __enter__(self) -> TaskRun:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._attempt = None
+        self._hook.close()
+
+    def prepare(self) -> Bundle:
+        task = self._task
+        bundle = task.compose(self._context, self._hook)
+        if not isinstance(task.log_pods, str):
+            roles = [role.name for role in KINDS[task.kind].of({**bundle.job, "metadata": _NAMELESS}).roles]
+            if roles and (unknown := sorted(set(task.log_pods) - set(roles))):
+                raise SpecError(f"log_pods names {', '.join(unknown)}, but the roles are {', '.join(roles)}.")
+        namespace = task.namespace or bundle.job["metadata"].get("namespace") or self._hook.target.namespace
+        return stamp(
+            bundle,
+            self._identity,
+            namespace=namespace or (self._hook.get_namespace() if self._context else "default"),
+            name=task.name,
+            unique_name=task.unique_name,
+            pod_templates=task.pod_templates,
+            name_room=task.name_room(bundle.job),
+        )
+
+    def start(self) -> Any:
+        if receipt := self._receipt():
+            return receipt["value"]
+        bundle = self.prepare()
+        rules = replace(self._rules(), secrets=secret_places(bundle.job, compat.redact))
+        attempt = self._attempt = Attempt(self._hook.link, rules, self._emit)
+        try:
+            if self._killed:
+                self.kill()
+            ref = blocking.run(attempt.submit(bundle, self._identity))
+            self._announce(ref)
+            if not self._task.deferrable or self._killed:
+                outcome = _outlast_timeout(attempt.follow(ref))
+        except BaseException as error:
+            self._abandon(attempt, error)
+            raise
+        if self._task.deferrable:
+            self._defer(VolcanoJobTrigger(plain(ref), self._hook.target.conn_id, plain(rules)))
+        return self._conclude(attempt, ref, outcome)
+
+    def resume(self, event: dict[str, Any]) -> Any:
+        ref, rules = msgspec.convert(event["job"], JobRef), msgspec.convert(event["rules"], Rules)
+        attempt = self._attempt = Attempt(self._hook.link, rules, self._emit, ref)
+        if error := event.get("error"):
+            if error["may_pass"] and (setbacks := event["setbacks"] + 1) <= MOST_SETBACKS:
+                self._task.log.warning("The trigger lost job %s, and starts again. %s", ref, error["message"])
+                self._defer(
+                    VolcanoJobTrigger(event["job"], event["volcano_conn_id"], event["rules"], setbacks)
+                )
+            self._finish(attempt, ref, succeeded=False)
+            raise VolcanoError(f"The triggerer could not follow job {ref}. {error['message']}")
+        return self._conclude(attempt, ref, msgspec.convert(event["outcome"], Outcome))
+
+    def give_up(self) -> None:
+        """Clean up for a trigger that sent no event."""
+        ti = self._context["ti"]
+        found = [
+            ti.xcom_pull(
+                task_ids=ti.task_id, key=key, **({"map_indexes": ti.map_index} if self._mapped else {})
+            )
+            for key in ("job_namespace", "job_name", "job_uid")
+        ]
+        if all(found):
+            ref = JobRef(*found, kind=self._task.kind)
+            self._finish(Attempt(self._hook.link, self._rules(), self._emit, ref), ref, succeeded=False)
+
+    def kill(self) -> None:
+        """Runs in a signal handler, so it neither logs nor talks to Airflow: their locks may be held."""
+        self._killed = True
+        if self._attempt:
+            with suppress(Exception):
+                blocking.start(self._attempt.kill()).result(timeout=30)
+
+    @property
+    def _identity(self) -> Identity:
+        if self._context is None:
+            return Identity(
+                setting("instance_name"), self._task.dag_id, self._task.task_id, "dry-run", -1, 1, 0
+            )
+        return identity_of(self._context)
+
+    @property
+    def _mapped(self) -> bool:
+        return self._identity.map_index >= 0
+
+    def _rules(self) -> Rules:
+        task = self._task
+        pods = task.log_pods if isinstance(task.log_pods, str) else list(task.log_pods)
+        return Rules(
+            tolerance=Tolerance(task.allow_failed_pods, task.fail_fast, task.on_abort == "wait"),
+            log_pods=pods if task.get_logs else None,
+            log_limit_bytes=int(float(setting("log_limit_mib")) * 2**20),
+            poll_interval=task.poll_interval,
+            schedule_timeout=task.schedule_timeout_seconds,
+            startup_timeout=task.startup_timeout_seconds,
+            fault_grace=float(setting("fault_grace_seconds")),
+            deadline=self._deadline,
+            on_finish=task.on_finish_action,
+            delete_on_kill=task.on_kill_action == "delete_job",
+            wants_result=task.do_xcom_push,
+            try_number=self._identity.try_number,
+        )
+
+    def _announce(self, ref: JobRef) -> None:
+        for key, value in (("job_name", ref.name), ("job_namespace", ref.namespace), ("job_uid", ref.uid)):
+            self._context["ti"].xcom_push(key=key, value=value)
+
+    def _defer(self, trigger: VolcanoJobTrigger) -> NoReturn:
+        deadline = trigger.rules["deadline"]
+        timeout = deadline and timedelta(seconds=max(deadline - time.time(), 0)) + BACKSTOP
+        self._task.defer(trigger=trigger, method_name="execute_complete", timeout=timeout)
+
+    def _abandon(self, attempt: Attempt, error: BaseException) -> None:
+        """The try ends with no verdict. A kill goes by `on_kill_action`, and all else counts as a failure."""
+        stopped = self._killed or not isinstance(error, Exception | compat.AirflowTaskTimeout)
+        if attempt.ref and not stopped:
+            self._finish(attempt, attempt.ref, succeeded=False)
+        elif stopped or isinstance(error, compat.AirflowTaskTimeout):
+            with suppress(VolcanoError):
+                blocking.run(attempt.abandon(force=not stopped))
+
+    def _finish(self, attempt: Attempt, ref: JobRef, *, succeeded: bool) -> None:
+        delete = attempt.rules.deletes(succeeded=succeeded)
+        _outlast_timeout(finish(attempt.link, ref, self._emit, delete=delete, succeeded=succeeded))
+
+    def _conclude(self, attempt: Attempt, ref: JobRef, outcome: Outcome) -> Any:
+        task, value = self._task, None
+        if outcome.code == "superseded":
+            task.fail(outcome)
+        succeeded = False
+        try:
+            self._context["ti"].xcom_push(key="job_summary", value=outcome.summary)
+            if outcome.succeeded:
+                if outcome.report:
+                    task.log.warning("%s", outcome.report)
+                value = task.read_result(self._hook, ref, outcome) if task.do_xcom_push else None
+                self._keep_receipt(ref, outcome, value)
+                succeeded = True
+        finally:
+            self._finish(attempt, ref, succeeded=succeeded)
+        return value if succeeded else task.fail(outcome)
+
+    def _keep_receipt(self, ref: JobRef, outcome: Outcome, value: Any) -> None:
+        """Should the worker die once the job is deleted, the retry must not run the work again."""
+        ours, store = self._identity, compat.state_store(self._context)
+        if store is None or ours.try_number > ours.max_tries:
+            return
+        receipt = {"max_tries": ours.max_tries, "try_number": ours.try_number, "job": plain(ref)}
+        receipt |= {"summary": outcome.summary, "value": value}
+        with suppress(Exception):
+            if len(json.dumps(receipt)) <= LARGEST_RECEIPT:
+                store.set(RECEIPT, receipt)
+
+    def _receipt(self) -> dict[str, Any] | None:
+        ours, store = self._identity, compat.state_store(self._context)
+        receipt: dict[str, Any] | None = store.get(RECEIPT) if store and ours.try_number > 1 else None
+        if not receipt or receipt["max_tries"] != ours.max_tries or receipt["try_number"] >= ours.try_number:
+            return None
+        ref = msgspec.convert(receipt["job"], JobRef)
+        self._task.log.info(
+            "Job %s succeeded in try %d, and is not run again.", str(ref), receipt["try_number"]
+        )
+        self._announce(ref)
+        self._context["ti"].xcom_push(key="job_summary", value=receipt["summary"])
+        self._finish(Attempt(self._hook.link, self._rules(), self._emit, ref), ref, succeeded=True)
+        return receipt
+
+
+_NAMELESS = {"name": "", "uid": ""}
+
+
+def _outlast_timeout(work: Coroutine[Any, Any, T]) -> T:
+    """The engine keeps `execution_timeout` itself, and says what the job was doing. Airflow's alarm doesn't."""
+    future = blocking.start(work)
+    try:
+        with suppress(compat.AirflowTaskTimeout):
+            return future.result()
+        return future.result()
+    finally:
+        future.cancel()
