@@ -3,13 +3,33 @@ BIN := .venv/bin
 READY := .venv/ready
 PYTEST := $(BIN)/pytest $(ARGS)
 
-.PHONY: demo test lint lock
+.PHONY: install demo playground test test-slow test-apiserver test-live chaos bench lint lock
+
+install: $(READY)
 
 demo: $(READY)
 	@$(BIN)/airflow-volcano demo $(ARGS)
 
+playground: $(READY)
+	@$(BIN)/airflow-volcano playground $(ARGS)
+
 test: $(READY)
 	$(PYTEST) -n 4 -m "not slow and not live"
+
+test-slow: $(READY)
+	$(PYTEST) -n 3 -m "slow and not live"
+
+test-apiserver: $(READY)
+	$(PYTEST) -n 4 --cluster=apiserver -m "not slow and not live" tests/integration tests/sandbox
+
+test-live: $(READY)
+	$(PYTEST) -m live
+
+chaos: $(READY)
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -60,6 +60,9 @@ def get_provider_info() -> dict[str, Any]:
                 "ui-field-behaviour": {"hidden-fields": FIELD_BEHAVIOUR["hidden_fields"], "relabeling": {}},
             }
         ],
+        "task-decorators": [
+            {"name": "volcano", "class-name": "airflow_volcano.decorators.volcano.volcano_task"}
+        ],
         "config": {
             "volcano": {
                 "description": "Settings of the Volcano provider.",

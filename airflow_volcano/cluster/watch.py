@@ -85,8 +85,8 @@ class Watch(Generic[T]):
                     await asyncio.sleep(min((each.poll_interval for each in self._everyone()), default=0))
                     version = ""
                     continue
-                async for version in self._watch(version):  # noqa: B020
-                    failures = 0
+                async for reached in self._watch(version):
+                    version, failures = reached, 0
             except ExpiredError:
                 version = ""
             except PASSING as error:

@@ -25,6 +25,7 @@ from airflow_volcano.lifecycle.records import JobRef, Rules, log_to
 from airflow_volcano.lifecycle.submit import Submission
 from airflow_volcano.provider import CONNECTION_FIELDS, FIELD_BEHAVIOUR
 from airflow_volcano.spec import load, vcjob
+from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import Identity, stamp
 from airflow_volcano.workloads.job import Tolerance
 
@@ -90,27 +91,38 @@ class VolcanoHook(compat.BaseHook):
         unique_name: bool | None = None,
     ) -> Obj:
         """Check and submit a manifest (a path, text or dict), and return the job. Each call makes a new one."""
-        if load.is_path(manifest):
-            documents = load.parse(load.read_text(str(manifest)), str(manifest))
-        else:
-            documents = load.parse(manifest)  # type: ignore[arg-type]
+        bundle = self.prepare_job(
+            manifest, namespace, overrides=overrides, name=name, unique_name=unique_name
+        )
+        submission = Submission(self.link, bundle, Tolerance(), log_to(self.log))
+        blocking.run(submission.run())
+        return submission.job
+
+    def prepare_job(
+        self,
+        manifest: Any,
+        namespace: str | None = None,
+        *,
+        overrides: Mapping[str, Any] | None = None,
+        name: str | None = None,
+        unique_name: bool | None = None,
+    ) -> Bundle:
+        """What `submit_job` would submit."""
+        from_file = load.is_path(manifest)
+        documents = load.parse(load.read_text(manifest), str(manifest)) if from_file else load.parse(manifest)
         request = vcjob.JobRequest(
             documents=documents, overrides=overrides, default_queue=self.target.queue_name
         )
         bundle = vcjob.compose(request)
-        identity = Identity(setting("instance_name"), "", "hook", uuid.uuid4().hex, -1, 1, 0)
-        bundle = stamp(
+        return stamp(
             bundle,
-            identity,
+            Identity(setting("instance_name"), "", "hook", uuid.uuid4().hex, -1, 1, 0),
             namespace=self.get_namespace(namespace or bundle.job["metadata"].get("namespace")),
             name=name,
             unique_name=unique_name,
             pod_templates=vcjob.pod_templates,
             name_room=vcjob.name_room(bundle.job),
         )
-        submission = Submission(self.link, bundle, identity, Tolerance(), log_to(self.log))
-        blocking.run(submission.run())
-        return submission.job
 
     def get_job(self, name: str, namespace: str | None = None) -> Obj | None:
         return blocking.run(self.link.get(JOBS, self.get_namespace(namespace), name))

@@ -14,7 +14,6 @@ from airflow_volcano.lifecycle.follow import Follower
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Outcome, Rules
 from airflow_volcano.lifecycle.submit import Submission
 from airflow_volcano.spec.bundle import Bundle
-from airflow_volcano.spec.identity import Identity
 
 T = TypeVar("T")
 
@@ -27,8 +26,8 @@ class Attempt:
         self._step: asyncio.Task[Any] | None = None
         self._kill: asyncio.Task[None] | None = None
 
-    async def submit(self, bundle: Bundle, identity: Identity) -> JobRef:
-        self._submission = Submission(self.link, bundle, identity, self.rules.tolerance, self.emit)
+    async def submit(self, bundle: Bundle) -> JobRef:
+        self._submission = Submission(self.link, bundle, self.rules.tolerance, self.emit)
         self.ref = await self._killable(self._submission.run())
         return self.ref
 

@@ -13,6 +13,7 @@ from airflow_volcano.lifecycle.marks import amend
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
 from airflow_volcano.workloads.job import Job
 from airflow_volcano.workloads.pods import Pod
+from airflow_volcano.workloads.roster import Roster
 
 PODS_GO_SECONDS = 180
 HALT_SECONDS = 60
@@ -75,6 +76,13 @@ async def read_job(client: Client, ref: JobRef) -> Job | None:
 async def pods_of(client: Client, ref: JobRef) -> list[Pod]:
     listed = await client.list(PODS, ref.namespace, labelSelector=ref.pod_selector)
     return list(filter(ref.outline().owns, map(Pod.of, listed)))
+
+
+async def read_roster(client: Client, ref: JobRef) -> Roster:
+    roster = Roster()
+    for pod in await pods_of(client, ref):
+        roster.observe(pod)
+    return roster
 
 
 async def rounds(seconds: float) -> AsyncIterator[float]:

@@ -24,12 +24,7 @@ from airflow_volcano.lifecycle.surroundings import surroundings
 from airflow_volcano.lifecycle.transcript import Transcript
 from airflow_volcano.workloads.job import Verdict
 
-GONE = Verdict(
-    False,
-    "job-gone",
-    "is gone, and no verdict was seen",
-    "Someone deleted it, or ttlSecondsAfterFinished did while nobody was following. Raise that TTL.",
-)
+GONE = Verdict(False, "job-gone", "is gone, and no verdict was seen")
 #: How long the pods of a stopped job may take over their last words. Kubernetes' default grace is 30 s.
 LAST_WORDS_SECONDS = 35
 
@@ -181,7 +176,7 @@ class Follower:
         wait = self._cause
         if wait is None or not (verdict.code == wait.code or verdict.code.endswith("-timeout")):
             return cause
-        remedy = " ".join(filter(None, [wait.remedy, verdict.remedy]))
+        remedy = wait.remedy if verdict.code == wait.code else f"{wait.remedy} {cause.remedy}".strip()
         summary = wait.summary if verdict.code == wait.code else f"{wait.summary} [{wait.code}]"
         return replace(cause, code=verdict.code, details=(summary, *wait.details), remedy=remedy)
 

@@ -10,12 +10,7 @@ from airflow_volcano.workloads.job import Job, Verdict
 from airflow_volcano.workloads.roster import Roster
 
 Limit = tuple[float, Verdict]
-OUT_OF_TIME = Verdict(
-    False,
-    "execution-timeout",
-    "ran out of time",
-    "Raise the task's execution_timeout, which includes queueing.",
-)
+OUT_OF_TIME = Verdict(False, "execution-timeout", "ran out of time")
 
 
 class Patience:
@@ -43,17 +38,15 @@ class Patience:
         # The cluster's timestamps are rounded down, hence the added second.
         if rules.schedule_timeout is not None and job.created_at and not self._placed:
             summary = f"got no nodes within {rules.schedule_timeout:g} s"
-            remedy = "Raise schedule_timeout_seconds, or ask for less."
             yield (
                 job.created_at + 1 + rules.schedule_timeout,
-                Verdict(False, "schedule-timeout", summary, remedy),
+                Verdict(False, "schedule-timeout", summary),
             )
         if rules.startup_timeout is not None and roster.starting:
             pod = next(iter(roster.starting.values())).pod
             if since := pod.scheduled_at or pod.created_at:
                 summary = f"did not start within {rules.startup_timeout:g} s: {pod.name} is not running"
-                remedy = "Raise startup_timeout_seconds if images or init containers need longer."
-                yield since + 1 + rules.startup_timeout, Verdict(False, "startup-timeout", summary, remedy)
+                yield since + 1 + rules.startup_timeout, Verdict(False, "startup-timeout", summary)
         if self._fault:
             since, cause = self._fault
             grace = 0 if cause.severity == "fatal" and rules.tolerance.fail_fast else rules.fault_grace

@@ -16,19 +16,21 @@ from airflow_volcano.errors import (
     VolcanoError,
 )
 from airflow_volcano.lifecycle import companions
-from airflow_volcano.lifecycle.finish import PODS_GO_SECONDS, pods_of, remove, rounds
+from airflow_volcano.lifecycle.finish import PODS_GO_SECONDS, read_roster, remove, rounds
 from airflow_volcano.lifecycle.marks import ADOPTED_BY, mark
 from airflow_volcano.lifecycle.preflight import check_priority_classes
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import Identity
-from airflow_volcano.workloads.job import OUR_PREFIX, Job, Tolerance
+from airflow_volcano.workloads.job import Job, Tolerance, marks_of
 from airflow_volcano.workloads.pods import Pod
-from airflow_volcano.workloads.roster import Roster
 
 
 class Submission:
-    def __init__(self, client: Client, bundle: Bundle, identity: Identity, tolerance: Tolerance, emit: Emit):
+    def __init__(self, client: Client, bundle: Bundle, tolerance: Tolerance, emit: Emit) -> None:
+        self._marks = marks_of(bundle.job)
+        identity = Identity.from_marks(self._marks)
+        assert identity, "the bundle is stamped"
         self._client, self._bundle, self._identity = client, bundle, identity
         self._tolerance, self._emit = tolerance, emit
         self._resource = Resource.of(bundle.job)
@@ -111,15 +113,9 @@ class Submission:
             return "the task was cleared"
         if theirs.try_number >= ours.try_number and theirs != ours:
             return "it is from an earlier DAG run with the same id"
-        if (
-            job.marks.get("spec-hash")
-            != self._bundle.job["metadata"]["annotations"][f"{OUR_PREFIX}spec-hash"]
-        ):
+        if job.marks.get("spec-hash") != self._marks["spec-hash"]:
             return "its spec differs"
-        roster = Roster()
-        for pod in await pods_of(self._client, ref):
-            roster.observe(pod)
-        verdict = job.judge(roster, self._tolerance)
+        verdict = job.judge(await read_roster(self._client, ref), self._tolerance)
         if verdict and not verdict.succeeded:
             return f"it {verdict.summary}"
         return "it is being stopped" if job.deleting or job.doomed else None
@@ -145,7 +141,7 @@ class Submission:
             except ConflictError:
                 # Ours, if the reply to an earlier attempt was lost.
                 if holder := await self._client.get(self._resource, self._namespace, name):
-                    if Identity.from_marks(Job.metadata(holder)["marks"]) == self._identity:
+                    if Identity.from_marks(marks_of(holder)) == self._identity:
                         self.job = holder
                         return JobRef.of(holder)
                     break

@@ -81,7 +81,7 @@ class TaskRun:
         try:
             if self._killed:
                 self.kill()
-            ref = blocking.run(attempt.submit(bundle, self._identity))
+            ref = blocking.run(attempt.submit(bundle))
             self._announce(ref)
             if not self._task.deferrable or self._killed:
                 outcome = _outlast_timeout(attempt.follow(ref))

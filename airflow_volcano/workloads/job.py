@@ -15,6 +15,12 @@ OUR_PREFIX = "airflow-volcano/"
 MOST_PODS_FOLLOWED = 16
 
 
+def marks_of(raw: Mapping[str, Any]) -> dict[str, str]:
+    """An object's annotations that are ours, without their prefix."""
+    annotations = raw["metadata"].get("annotations") or {}
+    return {key[len(OUR_PREFIX) :]: text for key, text in annotations.items() if key.startswith(OUR_PREFIX)}
+
+
 @dataclass(frozen=True, slots=True)
 class Tolerance:
     """The operator's arguments that bear on a verdict."""
@@ -100,11 +106,7 @@ class Job(ABC):
             "uid": meta["uid"],
             "created_at": seconds(meta.get("creationTimestamp")),
             "deleting": bool(meta.get("deletionTimestamp")),
-            "marks": {
-                key.removeprefix(OUR_PREFIX): value
-                for key, value in (meta.get("annotations") or {}).items()
-                if key.startswith(OUR_PREFIX)
-            },
+            "marks": marks_of(raw),
         }
 
     @property

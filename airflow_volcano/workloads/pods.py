@@ -161,6 +161,11 @@ class Pod:
         return self.phase in ("Succeeded", "Failed")
 
     @property
+    def winding_up(self) -> bool:
+        """Nothing keeps it alive. The kubelet reports the exits about a second before the phase."""
+        return self.ended or not any(c.running_since is not None and not c.init for c in self.containers)
+
+    @property
     def started(self) -> bool:
         return self.ended or all(container.started for container in self.work)
 

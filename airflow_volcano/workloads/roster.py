@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from airflow_volcano.workloads.pods import Pod
@@ -65,6 +65,8 @@ class Roster:
             if before.gone or (before.pod.ended and not pod.ended and not gone):
                 return before
             self._tally(before, -1)
+            # The kubelet's final delete moves the time to the present.
+            pod = replace(pod, deleted_at=before.pod.deleted_at or pod.deleted_at)
         fate = _fate(pod, before, gone)
         self._order += 1
         order = before.order if before and before.fate == fate else self._order

@@ -147,7 +147,8 @@ class VcJob(Job):
                 return self._judge_completed(roster, tolerance)
             if all_ended:
                 return Verdict(False, "job-failed", "failed")
-        if not tolerance.fail_fast:
+        all_over = roster.count("succeeded", "failed") >= self.size and all(m.pod.winding_up for m in failed)
+        if all_over or not tolerance.fail_fast:
             return None
         if dead and not self._may_still_succeed(roster, tolerance) and not self._eviction_pending(roster):
             return Verdict(
@@ -173,7 +174,7 @@ class VcJob(Job):
         pod, task = member.pod, self.tasks.get(member.pod.role)
         if member.gone or pod.deleted_at:
             return True  # It will be created again.
-        if task is None or not pod.ended:
+        if task is None or not pod.winding_up:
             return False
         first = min((c for c in pod.containers if not c.init), key=lambda c: c.name, default=None)
         return task.action_on("PodFailed", first.exit.code if first and first.exit else None) is not None

@@ -1,0 +1,36 @@
+"""`airflow-volcano check`: whether jobs can run through a connection."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from airflow_volcano.cli.cluster import add_cluster_flags, hook_from
+from airflow_volcano.errors import VolcanoError
+from airflow_volcano.lifecycle import blocking
+from airflow_volcano.lifecycle.checkup import Finding, checkup, rehearse
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("manifest", nargs="?", help="a manifest to try in a dry run on the server")
+    parser.add_argument("--queue", help="default: the manifest's, or else the connection's")
+    add_cluster_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    with hook_from(args) as hook:
+        queue, namespace, bundle = args.queue, hook.target.namespace, None
+        if args.manifest:
+            overrides = {"spec": {"queue": queue}} if queue else None
+            bundle = hook.prepare_job(Path(args.manifest), args.namespace, overrides=overrides)
+            queue, namespace = bundle.job["spec"].get("queue"), bundle.job["metadata"]["namespace"]
+            if any(obj["kind"] == "Queue" for obj in bundle.companions):
+                queue = None
+        findings = blocking.run(checkup(hook.link, namespace, queue or hook.target.queue_name))
+        try:
+            findings += [blocking.run(rehearse(hook.link, bundle))] if bundle else []
+        except VolcanoError as error:
+            findings.append(Finding("failed", str(error)))
+    for finding in findings:
+        print(f"{finding.level:8}{finding.text}")
+    return int(any(finding.level == "failed" for finding in findings))
