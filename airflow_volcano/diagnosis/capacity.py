@@ -101,8 +101,9 @@ def full_quota(snapshot: Snapshot, around: Surroundings, said: str, severity: Se
         "quota-exceeded",
         f"A ResourceQuota of namespace {snapshot.job.namespace} has no room for the gang",
         lines(list(_quota_figures(snapshot, around))[:5] or said),
-        "Lower replicas or container_resources, wait for the namespace's other pods, or have the quota raised.",
+        "Lower replicas or container_resources, free some of the quota, or have it raised.",
         severity,
+        f"quota-exceeded {severity}",
     )
 
 

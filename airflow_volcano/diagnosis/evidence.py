@@ -114,8 +114,12 @@ class Event:
     @classmethod
     def of(cls, raw: Mapping[str, Any]) -> Event | None:
         reason, meta, about = raw.get("reason"), raw["metadata"], raw.get("involvedObject") or {}
-        # Every healthy start has Unschedulable warnings. A refusal to admit is a Normal event.
+        # Unschedulable warnings come with every healthy start. A refusal to admit is a Normal event.
         if reason not in _READ_REASONS or (reason == "Unschedulable" and raw.get("type") != "Normal"):
+            return None
+        message = (raw.get("message") or "").removeprefix("(combined from similar events): ")[:2000]
+        # So do the races that Volcano's controller loses, and wins at its next attempt.
+        if "already exists" in message or "has been modified" in message:
             return None
         time = raw.get("lastTimestamp" if reason in _TIMED_REASONS else "firstTimestamp")
         return cls(
@@ -125,7 +129,7 @@ class Event:
             about_kind=about.get("kind", ""),
             about_name=about.get("name", ""),
             reason=reason,
-            message=(raw.get("message") or "").removeprefix("(combined from similar events): ")[:2000],
+            message=message,
             at=seconds(time or meta.get("creationTimestamp")) or 0,
         )
 
@@ -179,27 +183,29 @@ class Snapshot:
     #: About the job, its group and its pods.
     events: Sequence[Event] = ()
     now: float = 0
+    #: When the job's phase, the group or the queue's state was last seen to change. No object records that.
+    changed_at: float = 0
 
-    def latest(self, about: str, *reasons: str) -> Event | None:
-        found = (event for event in self._events_by_object.get(about, ()) if event.reason in reasons)
-        return next(found, None)
+    def latest(self, about: str, *reasons: str, saying: str = "") -> Event | None:
+        events = reversed(self._events_by_object.get(about, ()))
+        return next((event for event in events if event.reason in reasons and saying in event.message), None)
 
     @cached_property
     def _events_by_object(self) -> dict[str, list[Event]]:
         index: dict[str, list[Event]] = {}
-        for event in reversed(sorted(self.events, key=lambda event: event.at)):
+        for event in sorted(self.events, key=lambda event: event.at):
             index.setdefault(event.about, []).append(event)
         return index
 
     @cached_property
     def settled(self) -> bool:
         """Whether Volcano has had the time to act on the latest change."""
-        times = [self.job.created_at, self.group and self.group.created_at]
+        times = [self.changed_at, self.job.created_at, self.group.created_at if self.group else None]
         for member in self.roster.members.values():
             pod = member.pod
             times += [pod.created_at, pod.scheduled_at, pod.deleted_at]
             if pod.deleted_at:
-                times += [container.exit and container.exit.finished_at for container in pod.containers]
+                times += [container.exit.finished_at for container in pod.containers if container.exit]
         return self.now - max(time or 0 for time in times) >= SETTLE_SECONDS
 
     @cached_property

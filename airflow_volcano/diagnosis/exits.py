@@ -7,7 +7,7 @@ from typing import NamedTuple
 from airflow_volcano.diagnosis.wording import quote
 from airflow_volcano.workloads.pods import Container, Exit, Pod
 
-RESTARTS_FOR_EVER = "Set restartPolicy to Never or OnFailure: with Always, finished work is started again."
+_RESTARTS_FOR_EVER = "Set restartPolicy to Never or OnFailure: with Always, finished work is started again."
 _SURVIVE = "Give the task retries, or the job a RestartJob policy on PodEvicted, and save checkpoints."
 #: Linux's numbers, whatever Airflow itself runs on.
 _SIGNALS = {
@@ -41,10 +41,10 @@ def title(container: Container) -> str:
     return f"{'init ' if container.init else ''}container {container.name}"
 
 
-def how_it_exited(container: Container, end: Exit) -> str:
+def _how_it_exited(container: Container, end: Exit) -> str:
     if end.reason == "OOMKilled":
-        limit = f"its limit is {container.memory_limit}" if container.memory_limit else "it has no limit"
-        return f"ran out of memory (exit code {end.code}; {limit})"
+        limit = f"limit {container.memory_limit}" if container.memory_limit else "no limit set"
+        return f"ran out of memory ({limit}, exit code {end.code})"
     if never_ran(end):
         return f"could not be started (exit code {end.code})"
     meaning = {126: "command not executable", 127: "command not found"}.get(end.code)
@@ -57,14 +57,14 @@ def never_ran(end: Exit) -> bool:
 
 
 def exit_of(container: Container, end: Exit) -> Ending:
-    story = how_it_exited(container, end)
+    story = _how_it_exited(container, end)
     if end.reason == "OOMKilled":
         remedy = "Raise the memory limit" if container.memory_limit else "Request the memory that it needs"
         return Ending("out-of-memory", story, f"{remedy} in container_resources, or use less memory.")
     if never_ran(end) or end.code in (126, 127):
         remedy = f"Check that the command exists in image {quote(container.image)}, and is executable."
         return Ending("command-not-runnable", story, remedy)
-    return Ending("", story, _EXIT_REMEDIES.get(end.code, "") if end.code else RESTARTS_FOR_EVER)
+    return Ending("", story, _EXIT_REMEDIES.get(end.code, "") if end.code else _RESTARTS_FOR_EVER)
 
 
 def disruption(pod: Pod) -> Ending | None:

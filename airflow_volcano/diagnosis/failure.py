@@ -54,7 +54,7 @@ def why_failed(snapshot: Snapshot, verdict: Verdict, last_lines: Sequence[str] =
     summary = f"Job {job.namespace}/{job.name} {verdict.summary}"
     first = first_failure(roster)
     if verdict.code in _NOT_THE_PODS_DOING:
-        details = lines(_progress(snapshot), first and _account(first, roster, last_lines))
+        details = lines(_progress(snapshot), _account(first, roster, last_lines) if first else None)
         return Cause(verdict.code, summary, details, verdict.remedy or _NOT_THE_PODS_DOING[verdict.code])
     if refusal := _what_volcano_gave_up_on(snapshot):
         summary = f"{summary}: Volcano gave up on it"
@@ -134,13 +134,13 @@ def _account(first: Member, roster: Roster, last_lines: Sequence[str]) -> Iterat
     if fatal:
         container, end = fatal
         story = f"{exits.title(container)} {story}"
-        if end.started_at and end.finished_at and not exits.never_ran(end):
+        if end.started_at and end.finished_at and end.finished_at > end.started_at:
             story += f" after {duration(end.finished_at - end.started_at)}"
         if container.restarts:
             story += f", and has been restarted {counted(container.restarts, 'time')}"
     where = f"{pod.name} on node {pod.node}" if pod.node else pod.name
-    label = "First to fail: pod" if len(roster.members) > 1 else "Pod"
-    yield f"{label} {where}{':' if fatal else ''} {story}."
+    label = "First to fail" if len(roster.members) > 1 else "Failed"
+    yield f"{label}: pod {where}{', whose' if fatal else ', which'} {story}."
     if fatal and exits.never_ran(fatal[1]):
         yield f"The node says: {quote(re.sub(r'^.*container (init|process): ', '', fatal[1].message))}"
         return
@@ -158,17 +158,18 @@ def _aftermath(first: Member, roster: Roster) -> Iterator[str]:
     if failed := sorted((member for member in others if _came_to_harm(member)), key=_end):
         yield f"Failed after it: {_by_story(failed)}."
     for fates, label in (
-        (("killed",), "Stopped with the job, through no fault of their own"),
+        (("killed",), "Killed with the job, and not at fault"),
         (("running", "starting"), "Still running at that point"),
     ):
         if names := [m.pod.name for m in others if m.fate in fates and not _came_to_harm(m)]:
             yield f"{label}: {some(sorted(names))}."
 
 
-def _history(first: Member, snapshot: Snapshot) -> str | None:
+def _history(first: Member, snapshot: Snapshot) -> str:
     earlier = [m for m in snapshot.roster.replaced if _came_to_harm(m) and m.pod.uid != first.pod.uid]
     retries = f"The job's retry count reached {snapshot.job.restarts}." if snapshot.job.restarts else ""
-    return " ".join(lines(retries, earlier and f"In earlier attempts: {_by_story(earlier)}.")) or None
+    attempts = f"In earlier attempts: {_by_story(earlier)}." if earlier else ""
+    return f"{retries} {attempts}".strip()
 
 
 def _by_story(members: Iterable[Member]) -> str:
@@ -197,7 +198,7 @@ def _what_volcano_gave_up_on(snapshot: Snapshot) -> Cause | None:
 
 def _who_stopped_it(snapshot: Snapshot) -> str:
     for reason, sentence in (
-        ("CommandIssued", "No pod had failed: someone sent it a {} command, as vcctl does."),
+        ("CommandIssued", "No pod had failed: it was sent the command {}, as vcctl does."),
         ("ExecuteAction", "No failed pod was seen: one of the job's policies asked for {}."),
     ):
         event = snapshot.latest(snapshot.job.uid, reason)

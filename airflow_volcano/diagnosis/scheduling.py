@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from airflow_volcano.diagnosis import capacity
 from airflow_volcano.diagnosis.cause import Cause
 from airflow_volcano.diagnosis.evidence import Snapshot, Surroundings
-from airflow_volcano.diagnosis.wording import counted, lines, quote, some
+from airflow_volcano.diagnosis.wording import amounts, counted, lines, quote, some
 from airflow_volcano.workloads.pods import Pod
 
 _NAMED_RESOURCE = re.compile(r"(?:[:,] (?:insufficient|overused)|\d Insufficient) ([\w./-]*\w)")
 #: Each node reports the first check that it fails, so the check that comes last names the real obstacle.
 _OBSTACLES = (
     ("volume-unavailable", re.compile(r"persistent ?volume|volume (node affinity|zone|count)", re.I)),
-    ("topology-unsatisfied", re.compile(r"pod (anti-)?affinity|pods anti-affinity|topology spread|ports")),
+    ("topology-unsatisfied", re.compile(r"pods? (anti-)?affinity|topology spread|free ports")),
     ("cluster-full", re.compile(r"Insufficient|resource fit failed|pod number exceeded|Too many pods")),
-    ("untolerated-taint", re.compile(r"taint")),
+    ("untolerated-taint", re.compile(r"had (untolerated )?taint")),
     ("no-matching-node", re.compile(r"node affinity|node selector|were unschedulable")),
 )
 
@@ -26,7 +26,8 @@ def why_not_admitted(snapshot: Snapshot, around: Surroundings) -> Cause | None:
     """Until its PodGroup is admitted a vcjob has no pods, and only a Normal event says why."""
     group, queue = snapshot.group, snapshot.queue
     refusal = snapshot.latest(group.uid, "Unschedulable") if group else None
-    if not (refusal or snapshot.settled):
+    # A gang that has had pods is enqueued again within a cycle, whatever its group was once told.
+    if not (snapshot.settled or (refusal and not snapshot.roster.members)):
         return None
     if cause := (
         capacity.closed_queue(snapshot)
@@ -71,9 +72,11 @@ def why_not_placed(snapshot: Snapshot, around: Surroundings, queued: Sequence[Po
     if cause := capacity.beyond_cluster(snapshot, around):
         return cause
     said = _scheduler_says(pod)
-    pods = f"{len(queued):,} of {counted(job.size, 'pod')}"
+    pods = f"{len(queued):,} of the job's {job.size:,} pods" if len(queued) < job.size else "the job's pods"
     role = next((role for role in job.roles if role.name == pod.role), None)
     match code:
+        case "cluster-full" if "In hyperNode" in pod.unschedulable:
+            return _no_hypernode(snapshot, said)
         case "cluster-full":
             return capacity.full_cluster(
                 snapshot, around, _NAMED_RESOURCE.findall(pod.unschedulable)[:1], said
@@ -83,7 +86,7 @@ def why_not_placed(snapshot: Snapshot, around: Surroundings, queued: Sequence[Po
             return Cause(code, f"A volume is not available for {pods}", (said,), remedy)
         case "topology-unsatisfied":
             remedy = "Relax the pods' affinity, spread constraints or host ports, or lower replicas."
-            return Cause(code, f"The pods' own placement rules leave no node for {pods}", (said,), remedy)
+            return Cause(code, f"Affinity, spread or port rules leave no node for {pods}", (said,), remedy)
         case "untolerated-taint":
             pool = around.pool(role.node_selector if role else {})
             taints = [f"{t} on {counted(n, 'node')}" for t, n in pool.taints.most_common()] if pool else []
@@ -102,7 +105,7 @@ def why_not_placed(snapshot: Snapshot, around: Surroundings, queued: Sequence[Po
                 "Correct the nodeSelector or the affinity, or check whether the nodes are cordoned.",
             )
     if not messages:
-        return _silent_scheduler(f"Scheduler {pod.scheduler or 'volcano'} has not looked at {pods}")
+        return _silent_scheduler(f'Scheduler "{pod.scheduler or "volcano"}" has not looked at {pods}')
     return _unexplained(snapshot, around, pod, pods)
 
 
@@ -132,19 +135,25 @@ def _unexplained(snapshot: Snapshot, around: Surroundings, pod: Pod, pods: str) 
     if capacity.short_in_queue(snapshot, around, wanted):
         return capacity.full_queue(snapshot, around, wanted)
     if job.network_topology and job.network_topology.get("mode", "hard") == "hard":
-        settings = ", ".join(f"{key}={value}" for key, value in job.network_topology.items())
-        return Cause(
-            "topology-unsatisfied",
-            "No HyperNode within the allowed tier has room for the whole gang",
-            lines(f"networkTopology: {quote(settings)}", capacity.asks(snapshot)),
-            "Allow a higher tier or use mode soft, and check that the cluster has HyperNodes.",
-        )
+        return _no_hypernode(snapshot)
     return Cause(
         "unschedulable",
         f"Volcano admitted the gang, but finds no place for {pods}",
-        lines(capacity.asks(snapshot), _scheduler_says(pod)),
+        lines(
+            f"Each {pod.role} pod asks for {amounts(requests)}." if requests else None, _scheduler_says(pod)
+        ),
         f"Check that some node offers each resource, and that queue {job.queue} has not used up its "
         "fair share of a busy cluster.",
+    )
+
+
+def _no_hypernode(snapshot: Snapshot, said: str = "") -> Cause:
+    settings = ", ".join(f"{key}={value}" for key, value in (snapshot.job.network_topology or {}).items())
+    return Cause(
+        "topology-unsatisfied",
+        "No HyperNode within the allowed tier has room for the whole gang",
+        lines(settings and f"networkTopology: {quote(settings)}", capacity.asks(snapshot), said),
+        "Wait for other jobs to end, or allow a higher tier or mode soft in network_topology.",
     )
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from airflow_volcano.diagnosis import capacity
 from airflow_volcano.diagnosis.cause import Cause
 from airflow_volcano.diagnosis.evidence import NODE_REASONS, SETUP_REASONS, Event, Snapshot, Surroundings
-from airflow_volcano.diagnosis.exits import RESTARTS_FOR_EVER, how_it_exited, title
+from airflow_volcano.diagnosis.exits import exit_of, title
 from airflow_volcano.diagnosis.wording import counted, lines, quote, some
 from airflow_volcano.workloads.pods import Container, Pod
 
@@ -36,9 +36,10 @@ def why_not_created(snapshot: Snapshot, around: Surroundings) -> Cause | None:
     if refusal and _still_refused(refusal, snapshot):
         return refused_pods(refusal, snapshot, around)
     setup = snapshot.latest(job.uid, *SETUP_REASONS)
-    if setup and not (snapshot.group or roster.live) and snapshot.settled:
-        return refused_setup(setup)
-    return None
+    if setup is None or snapshot.group or not snapshot.settled:
+        return None
+    overcome = any((member.pod.created_at or 0) >= setup.at for member in roster.members.values())
+    return None if overcome or roster.live else refused_setup(setup)
 
 
 def refused_pods(event: Event, snapshot: Snapshot, around: Surroundings) -> Cause:
@@ -59,7 +60,9 @@ def refused_setup(event: Event) -> Cause:
     said = (f"Volcano says: {_api_message(event.message)}",)
     if event.reason == "PVCError":
         remedy = "Create the PersistentVolumeClaim in this namespace, or correct the job's volumes."
-        return Cause("volume-unavailable", "A volume of the job is missing", said, remedy, "fault")
+        return Cause(
+            "volume-unavailable", "A volume of the job is missing", said, remedy, "fault", "job volume"
+        )
     what = "PodGroup" if event.reason == "PodGroupError" else "Service, ConfigMap or Secret"
     remedy = "Check the job's name and plugins, and the namespace's quota on such objects."
     return Cause("setup-refused", f"Volcano can't create the job's {what}", said, remedy, "fault")
@@ -90,11 +93,12 @@ def why_restarting(snapshot: Snapshot) -> Cause | None:
                 or (since and snapshot.now - since > RECOVERED_SECONDS)
             ):
                 continue
+            ending = exit_of(container, end)
             return Cause(
                 "container-restarting",
                 f"In pod {member.pod.name}, {title(container)} keeps restarting",
-                (f"After {counted(container.restarts, 'restart')}, it {how_it_exited(container, end)}.",),
-                "Its output above should say why." if end.code else RESTARTS_FOR_EVER,
+                (f"It has restarted {counted(container.restarts, 'time')}, and last {ending.story}.",),
+                ending.remedy or "Read its output, above in this log.",
             )
     return None
 
@@ -124,7 +128,7 @@ def _stuck_container(pod: Pod, container: Container, snapshot: Snapshot) -> Caus
             f"image-invalid {image}",
         )
     if container.waiting_reason in _PULL_ERRORS:
-        return _failed_pull(pod, image, words, snapshot)
+        return _failed_pull(pod, image, container.waiting_message or words, snapshot)
     if missing := _MISSING_CONFIG.search(words):
         return _missing_config(missing[0], snapshot)
     return Cause(
@@ -141,21 +145,19 @@ def _failed_pull(pod: Pod, image: str, words: str, snapshot: Snapshot) -> Cause:
     failure, attempt = snapshot.latest(pod.uid, "Failed"), snapshot.latest(pod.uid, "Pulling")
     # While the kubelet backs off, older ones keep the registry's answer only in an event.
     if words.endswith(f'pulling image "{image}"'):
-        answers = (
-            e for e in snapshot.events if e.about == pod.uid and e.message.startswith("Failed to pull")
-        )
-        words = next((quote(event.message) for event in answers), words)
+        answer = snapshot.latest(pod.uid, "Failed", saying="Failed to pull")
+        words = answer.message if answer else words
     under_way = failure and attempt and failure.at < attempt.at <= snapshot.now - PULL_UNDER_WAY_SECONDS
     # The image's name comes once for each layer of software that passed the error on.
     words = re.sub(r'^.*(image|reference) "[^"]+": (rpc error: code = \w+ desc = )?', "", words)
     return Cause(
         "image-pull",
         f"Image {image} can't be pulled",
-        lines(f"The node says: {words}", "Another attempt is under way." if under_way else None),
+        lines(f"The node says: {quote(words)}", "Another attempt is under way." if under_way else None),
         "Check the image's name and tag, imagePullPolicy and imagePullSecrets, and that the node can reach "
         "the registry.",
         "waiting" if under_way else "fault",
-        f"image-pull {image}",
+        f"image-pull {image}{' under way' if under_way else ''}",
     )
 
 
@@ -171,9 +173,9 @@ def _stuck_on_node(pod: Pod, snapshot: Snapshot) -> Cause | None:
     said = (f"The node says: {quote(event.message)}",)
     if event.reason == "FailedCreatePodSandBox":
         remedy = "If this lasts, have the node's network plugin and free addresses checked."
-        return Cause("container-error", f"Node {pod.node} can't set the pod up", said, remedy)
+        return Cause("container-error", "The node can't set the pod up", said, remedy)
     remedy = "Check that the volume exists, and that no pod on another node holds it."
-    return Cause("volume-unavailable", f"Node {pod.node} can't mount a volume", said, remedy)
+    return Cause("volume-unavailable", "The node can't mount a volume", said, remedy, key="mount")
 
 
 def _missing_config(words: str, snapshot: Snapshot) -> Cause:
@@ -188,8 +190,6 @@ def _missing_config(words: str, snapshot: Snapshot) -> Cause:
 
 def _still_refused(event: Event, snapshot: Snapshot) -> bool:
     """An event outlives its cause by an hour, so the pod that it names has to be absent still."""
-    if "already exists" in event.message:
-        return False
     if not (named := re.search(r"failed to create pod (\S+),", event.message)):
         return not snapshot.roster.members
     member = snapshot.roster.members.get(named[1])

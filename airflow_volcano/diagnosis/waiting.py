@@ -21,7 +21,8 @@ def why_waiting(snapshot: Snapshot, surroundings: Surroundings | None = None) ->
     """None while all is well. Surroundings add numbers to a cause, and may name it better."""
     job, around = snapshot.job, surroundings or Surroundings()
     if job.phase in ("Aborted", "Suspended"):
-        remedy = f"Resume it, for example with `vcctl job resume -n {job.namespace} -N {job.name}`."
+        resume = f"`vcctl job resume -n {job.namespace} -N {job.name}`"
+        remedy = f"Resume it with {resume}." if job.phase == "Aborted" else "Set its spec.suspend to false."
         return Cause("suspended", "The job is suspended", remedy=remedy)
     if job.at_rest or job.deleting or job.phase in ("Aborting", "Completing", "Terminating"):
         return None
@@ -50,9 +51,7 @@ def _why_no_nodes(snapshot: Snapshot, around: Surroundings) -> Cause | None:
     if job.phase == "Restarting":
         return None
     queued = [member.pod for member in roster.members.values() if member.fate == "queued"]
-    if not queued and (
-        roster.live or (any(not member.gone for member in roster.members.values()) and not job.restarts)
-    ):
+    if roster.live and not queued:
         return None
     if group and not group.admitted:
         cause = why_not_admitted(snapshot, around)
@@ -79,14 +78,18 @@ def _why_no_group(snapshot: Snapshot, around: Surroundings) -> Cause | None:
 
 
 def _waiting_again(cause: Cause, snapshot: Snapshot) -> Cause:
-    """Volcano may go on calling a job Running after it has lost its pods."""
+    """Volcano calls a job Running while some pods wait, and may go on doing so once it has lost them all."""
     job, roster = snapshot.job, snapshot.roster
-    idle = job.phase == "Running" and not roster.count("running", "starting")
+    state = None
+    if roster.count("running", "starting"):
+        state = f"The job runs, but {roster.count('queued'):,} of its {job.size:,} pods have no node."
+    elif job.phase == "Running":
+        state = "The job's phase is still Running, but none of its pods runs."
     lost = next(((m.pod, how) for m in reversed(roster.replaced) if (how := disruption(m.pod))), None)
     return replace(
         cause,
         details=lines(
-            "The job's phase is still Running, but none of its pods runs." if idle else None,
+            state,
             lost and f"Earlier, pod {lost[0].name} {lost[1].story}.",
             cause.details,
         ),
