@@ -1,0 +1,200 @@
+"""Which task instance a job belongs to: its name, labels and annotations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
+from dataclasses import asdict, dataclass
+
+from airflow_volcano.errors import SpecError
+from airflow_volcano.spec import Obj
+from airflow_volcano.spec.bundle import CLUSTER_WIDE, Bundle
+from airflow_volcano.spec.names import MIN_NAME, digest, is_dns_label, label_value, suffixed, where_spelt
+
+PREFIX = "airflow-volcano/"
+MANAGED_BY = "app.kubernetes.io/managed-by"
+MANAGER = "airflow-volcano"
+INSTANCE = f"{PREFIX}instance"
+TASK_INSTANCE = f"{PREFIX}task-instance"
+SPEC_HASH = f"{PREFIX}spec-hash"
+CONTAINERS = f"{PREFIX}containers"
+IMPLIED_COMPLETION = f"{PREFIX}implied-completion"
+OUR_LABELS = frozenset(
+    {"dag_id", "task_id", "run_id", "map_index", "try_number", MANAGED_BY, INSTANCE, TASK_INSTANCE}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """One try of one task instance, in the Airflow installation called `instance`."""
+
+    instance: str
+    dag_id: str
+    task_id: str
+    run_id: str
+    map_index: int
+    try_number: int
+    max_tries: int
+    try_id: str = ""
+
+    @classmethod
+    def from_marks(cls, marks: Mapping[str, str]) -> Identity | None:
+        """The identity in a job's annotations, given without their prefix. None if it has none."""
+        try:
+            instance, dag_id, task_id, run_id = (
+                marks[k] for k in ("instance", "dag-id", "task-id", "run-id")
+            )
+            index, number, tries = (int(marks[key]) for key in ("map-index", "try-number", "max-tries"))
+        except (KeyError, ValueError):
+            return None
+        return cls(instance, dag_id, task_id, run_id, index, number, tries, marks.get("try-id", ""))
+
+    @property
+    def key(self) -> str:
+        """The same for every try of the task instance."""
+        return digest(self.instance, self.dag_id, self.task_id, self.run_id, self.map_index, length=32)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {
+            "dag_id": label_value(self.dag_id),
+            "task_id": label_value(self.task_id),
+            "run_id": label_value(self.run_id),
+            **({"map_index": str(self.map_index)} if self.map_index >= 0 else {}),
+            "try_number": str(self.try_number),
+            MANAGED_BY: MANAGER,
+            INSTANCE: label_value(self.instance),
+            TASK_INSTANCE: self.key,
+        }
+
+    @property
+    def selector(self) -> str:
+        """Finds the jobs of every try."""
+        return f"{TASK_INSTANCE}={self.key}"
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return {PREFIX + field.replace("_", "-"): str(value) for field, value in asdict(self).items()}
+
+
+def stamp(
+    bundle: Bundle,
+    identity: Identity,
+    *,
+    namespace: str,
+    name: str | None,
+    unique_name: bool | None,
+    pod_templates: Callable[[Obj], list[Obj]],
+    name_room: int,
+) -> Bundle:
+    """A copy of `bundle` that is named, placed in `namespace` and marked as the work of `identity`."""
+    job, companions = deepcopy((bundle.job, bundle.companions))
+    namespaced = [companion for companion in companions if companion["kind"] not in CLUSTER_WIDE]
+    templates = pod_templates(job)
+    marked = [
+        ("the job", job),
+        *(("a pod template", template) for template in templates),
+        *((f"{companion['kind']} {companion['metadata']['name']}", companion) for companion in namespaced),
+    ]
+    for _, holder in marked:
+        _forget_earlier_stamp(holder.setdefault("metadata", {}))
+    spec_hash = digest(job, companions, length=32)
+
+    problems = [problem for where, holder in marked for problem in _clashes(where, holder, identity)]
+    problems.extend(_namespace_problems(job, namespaced, namespace))
+    try:
+        final_name, notes = _choose_name(Bundle(job, companions), identity, name, unique_name, name_room)
+    except SpecError as error:
+        problems.extend(error.problems)
+    if problems:
+        raise SpecError(*dict.fromkeys(problems))
+
+    for _, holder in marked:
+        holder["metadata"].setdefault("labels", {}).update(identity.labels)
+        holder["metadata"].setdefault("annotations", {}).update(identity.annotations)
+    for template in templates:
+        if names := [c["name"] for c in template.get("spec", {}).get("containers", ()) if "name" in c]:
+            template["metadata"]["annotations"][CONTAINERS] = ",".join(names)
+    for companion in companions:
+        companion["metadata"].pop("namespace", None)
+    for document in (job, *namespaced):
+        document["metadata"]["namespace"] = namespace
+    job["metadata"].pop("generateName", None)
+    job["metadata"]["name"] = final_name
+    job["metadata"]["annotations"][SPEC_HASH] = spec_hash
+    return Bundle(job, companions, (*bundle.notes, *notes))
+
+
+def _forget_earlier_stamp(metadata: Obj) -> None:
+    """An object exported from a job of ours still carries that job's identity and progress."""
+    labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
+    if TASK_INSTANCE in labels and f"{PREFIX}dag-id" in annotations:
+        metadata["labels"] = {key: value for key, value in labels.items() if key not in OUR_LABELS}
+        metadata["annotations"] = {
+            key: value
+            for key, value in annotations.items()
+            if key == IMPLIED_COMPLETION or not key.startswith(PREFIX)
+        }
+
+
+def _clashes(where: str, holder: Obj, identity: Identity) -> Iterator[str]:
+    ours = identity.labels
+    for key, value in holder["metadata"].get("labels", {}).items():
+        # Tools that print manifests sign them. They don't manage a job that we submit.
+        by_tool = key == MANAGED_BY and str(value).lower().startswith(("helm", "kustomize"))
+        if key in OUR_LABELS and value != ours.get(key) and not by_tool:
+            yield f"the label {key} on {where} is reserved: it ties the job to its Airflow task"
+
+
+def _namespace_problems(job: Obj, companions: list[Obj], namespace: str) -> Iterator[str]:
+    if not is_dns_label(namespace):
+        yield f"namespace: {namespace!r:.80} is not valid; use lower-case letters, digits and hyphens"
+    for companion in companions:
+        own = companion["metadata"].get("namespace")
+        if own and own not in (namespace, job["metadata"].get("namespace")):
+            yield (
+                f"{companion['kind']} {companion['metadata']['name']} is in the namespace {own}, "
+                f"where a job in {namespace} can't use it"
+            )
+
+
+def _choose_name(
+    bundle: Bundle, identity: Identity, given: str | None, unique: bool | None, room: int
+) -> tuple[str, list[str]]:
+    metadata = bundle.job["metadata"]
+    written = str(metadata.get("name", ""))
+    wanted = str(given or written)
+    notes = []
+    if unique is None and wanted and (place := where_spelt(bundle, wanted)):
+        unique = False
+        notes.append(
+            f"The job keeps the name {wanted}, because the manifest spells it in {place}. "
+            "Only one job of that name can exist in a namespace at a time."
+        )
+    if unique is False and (wanted or "generateName" not in metadata):
+        name = _fixed(wanted or identity.task_id.lower().replace("_", "-").replace(".", "-"), room)
+    elif room < MIN_NAME:
+        raise SpecError(
+            f"a role's name leaves {max(room, 0)} characters for the job's name in a pod's name of 63, "
+            f"and that needs {MIN_NAME}: shorten the role's name"
+        )
+    else:
+        stem = wanted or str(metadata.get("generateName", "")) or identity.task_id
+        name = suffixed(stem, (identity.key, identity.try_number, identity.try_id), room)
+    if written and name != written and (place := where_spelt(bundle, written)):
+        notes.append(f"The job is called {name}, but {place} still spells {written} and will not find it.")
+    return name, notes
+
+
+def _fixed(name: str, room: int) -> str:
+    if len(name) > room:
+        raise SpecError(
+            f"the job's name {name:.80} has {len(name)} characters, and only {max(room, 0)} fit: "
+            "a pod's name adds the role and the highest index, and may have 63"
+        )
+    if not (is_dns_label(name) and name[0].isalpha()):
+        raise SpecError(
+            f"the job's name {name!r} can't be part of a host name: "
+            "use lower-case letters, digits and hyphens, and start with a letter"
+        )
+    return name

@@ -1,0 +1,40 @@
+"""Bounds on a manifest. They lie far above what Kubernetes stores in one object, about 1.5 MB."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from airflow_volcano.errors import SpecError
+
+MAX_SIZE = 4 * 1024 * 1024
+MAX_VALUES = 100_000
+MAX_DEPTH = 64
+
+
+def too_large(origin: str) -> SpecError:
+    return SpecError(f"{origin} is too large: the limit is {MAX_SIZE // 1024**2} MiB, with aliases expanded")
+
+
+def too_deep(origin: str) -> SpecError:
+    return SpecError(f"{origin} is nested too deeply, or contains itself: the limit is {MAX_DEPTH} levels")
+
+
+@dataclass(slots=True)
+class Budget:
+    """Counts what has been read, and stops the reader at a limit."""
+
+    origin: str
+    values: int = 0
+    size: int = 0
+
+    def spend(self, depth: int, size: int = 0, values: int = 1) -> None:
+        self.values += values
+        self.size += size
+        if depth > MAX_DEPTH:
+            raise too_deep(self.origin)
+        if self.size > MAX_SIZE:
+            raise too_large(self.origin)
+        if self.values > MAX_VALUES:
+            raise SpecError(
+                f"{self.origin} is too large: the limit is {MAX_VALUES:,} values, with aliases expanded"
+            )

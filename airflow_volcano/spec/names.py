@@ -1,0 +1,119 @@
+"""Kubernetes' rules for names and labels, and names that keep to them."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+from airflow_volcano.spec import Obj
+from airflow_volcano.spec.bundle import LASTING, Bundle
+from airflow_volcano.spec.scalars import dotted
+
+MAX_NAME = 63
+#: The shortest generated name whose hash still tells a large mapped task's jobs apart.
+MIN_NAME = 8
+_HASH = 10
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+
+
+def is_dns_label(text: str) -> bool:
+    return len(text) <= MAX_NAME and bool(re.fullmatch(_DNS_LABEL, text))
+
+
+def is_dns_name(text: str) -> bool:
+    return len(text) <= 253 and all(re.fullmatch(_DNS_LABEL, part) for part in text.split("."))
+
+
+def is_label_value(text: str) -> bool:
+    return len(text) <= MAX_NAME and bool(
+        re.fullmatch(r"([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?", text, re.ASCII)
+    )
+
+
+def is_label_key(text: str) -> bool:
+    domain, slash, name = text.rpartition("/")
+    return bool(name) and is_label_value(name) and (not slash or is_dns_name(domain))
+
+
+def digest(*parts: Any, length: int = _HASH) -> str:
+    hashed = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).digest()
+    return base64.b32encode(hashed).decode().lower()[:length]
+
+
+def label_value(text: str) -> str:
+    """`text` if a label can hold it, else what is left of it and its hash. No two texts give the same."""
+    if is_label_value(text) and not re.search(rf"--[a-z2-7]{{{_HASH}}}$", text):
+        return text
+    readable = re.sub(r"[^-\w.]", "", text, flags=re.ASCII).lstrip("-_.")[: MAX_NAME - _HASH - 2]
+    return f"{readable or 'x'}--{digest(text)}"
+
+
+def suffixed(stem: str, seed: Any, room: int) -> str:
+    """A name that suits a Service, of at most `room` characters. The stem gives way before the hash."""
+    ascii_stem = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode()
+    slug = re.sub(r"[^a-z0-9]+", "-", ascii_stem.lower()).strip("-")
+    if not slug[:1].isalpha():
+        slug = f"job-{slug}"
+    if room < _HASH + 2:
+        return (slug[0] + digest(seed))[:room]
+    return f"{slug[: room - _HASH - 1].rstrip('-')}-{digest(seed)}"
+
+
+def where_spelt(bundle: Bundle, name: str) -> str | None:
+    """A place in the manifest that would break if the job were called anything but `name`."""
+    pattern = _references(name, bundle.job)
+    for document in (bundle.job, *bundle.companions):
+        is_job = document is bundle.job
+        if document["kind"] in LASTING:
+            continue
+        for path, text in _texts(document, ()):
+            field = path[-1]
+            if field == "image" or (is_job and path[0] == "metadata" and len(path) == 2):
+                continue
+            if text == name:
+                selects = str(field).endswith("job-name") and "metadata" not in path
+                spelt = selects or field == "subdomain" or not (is_job or {"labels", "annotations"} & {*path})
+            else:
+                spelt = name in text and bool(pattern.search(text))
+            if spelt:
+                owner = "" if is_job else f"{document['kind']} {document['metadata']['name']}, "
+                return owner + dotted(path)
+    return None
+
+
+def _references(name: str, job: Obj) -> re.Pattern[str]:
+    """Matches the names that are derived from a job's: of its pods, its Service and its plugins' objects."""
+    own = re.escape(name)
+    tasks = [re.escape(task["name"]) for task in job.get("spec", {}).get("tasks", ()) if "name" in task]
+    start, end = r"(?:(?<![\w./-])|(?<=//)|(?<=:-))", r"(?![\w-])"
+    forms = [
+        rf"{start}{own}-[^\s,.]{{1,80}}\.{own}{end}",  # tally-worker-0.tally
+        rf"(?i:host|pod)\w{{0,20}}[)}}`]?\.{own}{end}",  # $(hostname).tally
+        rf"{start}{own}\.[^\s.]{{1,63}}\.svc{end}",
+        rf"{start}{own}:\d{{4,5}}(?![\w.-])",
+        rf"(?:https?|tcp|grpc|ray)://{own}(?![\w.-])",
+        rf"{start}{own}-(?:head-svc|svc|ssh){end}",
+        rf"job-name={own}{end}",
+    ]
+    if tasks:
+        forms.append(rf"{start}{own}-(?:{'|'.join(tasks)})-(?:\d+{end}|[$%{{\"'])")
+    return re.compile("|".join(forms))
+
+
+def _texts(value: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _texts(item, (*path, index))
+    elif isinstance(value, dict):
+        # A selector's expression says the same as a selector's label.
+        if isinstance(value.get("key"), str) and isinstance(value.get("values"), list):
+            yield from (((*path, value["key"]), text) for text in value["values"] if isinstance(text, str))
+        for key, item in value.items():
+            yield from _texts(item, (*path, key))

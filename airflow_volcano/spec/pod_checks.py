@@ -1,0 +1,155 @@
+"""What Kubernetes refuses in a pod template. Each check yields problems that start with their path."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from decimal import Decimal
+
+from airflow_volcano.errors import SpecError
+from airflow_volcano.spec import Obj
+from airflow_volcano.spec.names import is_dns_label, is_dns_name, is_label_key, is_label_value
+from airflow_volcano.spec.quantities import parse_quantity
+from airflow_volcano.spec.shape import near_miss
+
+Problems = Iterator[str]
+DNS_LABEL_RULE = "use at most 63 lower-case letters, digits and hyphens, with no hyphen at either end"
+_LABEL_RULE = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
+_MAX_ANNOTATIONS = 256 * 1024
+
+
+def one_of(path: str, value: object, allowed: Collection[str]) -> Problems:
+    if value is not None and value not in allowed:
+        meant = near_miss(str(value), allowed)
+        advice = f"did you mean {meant}?" if meant else f"use one of {', '.join(allowed)}"
+        yield f"{path}: {value!r:.60} is not allowed; {advice}"
+
+
+def repeats(path: str, field: str, values: Iterable[object]) -> Problems:
+    seen = set()
+    for index, value in enumerate(values):
+        if value and value in seen:
+            yield f"{path}[{index}].{field}: {value!r:.60} is used twice"
+        seen.add(value)
+
+
+def object_name(path: str, name: str | None) -> Problems:
+    if name is not None and not is_dns_name(name):
+        yield f"{path}: {name!r:.80} is not a valid name; use lower-case letters, digits, hyphens and dots"
+
+
+def labels(path: str, pairs: Mapping[str, str]) -> Problems:
+    yield from _keys(path, pairs)
+    for key, value in pairs.items():
+        if not is_label_value(value):
+            yield f"{path}.{key}: {value!r:.80} is not a valid label value; use {_LABEL_RULE}, or an annotation"
+
+
+def annotations(path: str, pairs: Mapping[str, str]) -> Problems:
+    yield from _keys(path, (key.lower() for key in pairs))
+    if sum(len(f"{key}{value}".encode(errors="replace")) for key, value in pairs.items()) > _MAX_ANNOTATIONS:
+        yield f"{path}: Kubernetes allows 256 KiB of annotations on an object"
+
+
+def metadata(path: str, meta: Obj) -> Problems:
+    yield from labels(f"{path}.labels", meta.get("labels", {}))
+    yield from annotations(f"{path}.annotations", meta.get("annotations", {}))
+
+
+def template(path: str, pod: Obj) -> Problems:
+    yield from metadata(f"{path}.metadata", pod.get("metadata", {}))
+    spec, path = pod.get("spec", {}), f"{path}.spec"
+    if not spec.get("containers"):
+        yield f"{path}.containers: a pod needs at least one container"
+    yield from one_of(f"{path}.restartPolicy", spec.get("restartPolicy"), ("Never", "OnFailure", "Always"))
+    yield from labels(f"{path}.nodeSelector", spec.get("nodeSelector", {}))
+    for field in ("hostname", "subdomain"):
+        if spec.get(field) and not is_dns_label(spec[field]):
+            yield f"{path}.{field}: {spec[field]!r:.80} is not valid; {DNS_LABEL_RULE}"
+    for field in ("serviceAccountName", "priorityClassName"):
+        yield from object_name(f"{path}.{field}", spec.get(field) or None)
+    volumes = [volume.get("name", "") for volume in spec.get("volumes", ())]
+    for index, name in enumerate(volumes):
+        yield from _part_name(f"{path}.volumes[{index}].name", name)
+    yield from repeats(f"{path}.volumes", "name", volumes)
+    yield from resources(f"{path}.resources", spec.get("resources", {}))
+    taken, mountable = set(), set(volumes)
+    for field in ("initContainers", "containers"):
+        for index, container in enumerate(spec.get(field, ())):
+            here = f"{path}.{field}[{index}]"
+            if (name := container.get("name")) and name in taken:
+                yield f"{here}.name: {name!r:.60} is used twice"
+            taken.add(name)
+            yield from _container(here, container, mountable)
+
+
+def resources(path: str, asked: Obj) -> Problems:
+    amounts: dict[str, dict[str, Decimal]] = {"requests": {}, "limits": {}}
+    for side, parsed in amounts.items():
+        for name, text in asked.get(side, {}).items():
+            # The flat form of container_resources fills both sides, and one complaint is enough.
+            report = side == "requests" or asked.get("requests", {}).get(name) != text
+            try:
+                parsed[name] = _amount(name, text)
+            except SpecError as error:
+                yield from [f"{path}.{side}.{name}: {error}"] if report else []
+    for name, request in amounts["requests"].items():
+        limit = amounts["limits"].get(name)
+        if limit is not None and request > limit:
+            yield f"{path}.requests.{name}: {asked['requests'][name]} is over the limit, {asked['limits'][name]}"
+        elif (_is_device(name) or name.startswith("hugepages-")) and request != limit:
+            yield f"{path}.limits.{name}: must be set and equal the request, as it can't be overcommitted"
+
+
+def _is_device(resource: str) -> bool:
+    return "/" in resource and "kubernetes.io/" not in resource
+
+
+def _amount(resource: str, text: str) -> Decimal:
+    if "/" not in resource and not re.fullmatch(r"cpu|memory|ephemeral-storage|hugepages-.+", resource):
+        raise SpecError("unknown resource; use cpu, memory, ephemeral-storage or a name like nvidia.com/gpu")
+    amount = parse_quantity(text)
+    if amount < 0:
+        raise SpecError("must not be negative")
+    if _is_device(resource) and amount != int(amount):
+        raise SpecError(f"must be a whole number, not {text}")
+    if resource == "memory" and text.endswith("m") and 0 < amount < 1024**2:
+        raise SpecError(f"{text} means thousandths of a byte; did you mean {text[:-1]}Mi?")
+    return amount
+
+
+def _keys(path: str, keys: Iterable[str]) -> Problems:
+    for key in keys:
+        if not is_label_key(key):
+            yield f"{path}: {key!r:.80} is not a valid key; after an optional domain/, use {_LABEL_RULE}"
+
+
+def _part_name(path: str, name: str) -> Problems:
+    if not is_dns_label(name):
+        yield f"{path}: {name!r:.80} is not valid; {DNS_LABEL_RULE}" if name else f"{path}: is missing"
+
+
+def _container(path: str, container: Obj, volumes: Collection[str]) -> Problems:
+    yield from _part_name(f"{path}.name", container.get("name", ""))
+    if not (image := container.get("image")):
+        yield f"{path}.image: the container {container.get('name', '')!r:.70} has no image"
+    elif re.search(r"[^!-~]|[{}]|:$", image):
+        yield f"{path}.image: {image!r:.100} is not an image name"
+    pull_policy = container.get("imagePullPolicy") or None
+    yield from one_of(f"{path}.imagePullPolicy", pull_policy, ("Always", "IfNotPresent", "Never"))
+    yield from resources(f"{path}.resources", container.get("resources", {}))
+    for index, variable in enumerate(container.get("env", ())):
+        if not re.fullmatch(r"[ -<>-~]+", name := variable.get("name", "")):
+            yield f"{path}.env[{index}].name: {name!r:.60} is not valid; use printable ASCII without ="
+        if variable.get("value") and "valueFrom" in variable:
+            yield f"{path}.env[{index}]: has both value and valueFrom"
+    for index, port in enumerate(container.get("ports", ())):
+        if not 0 < port.get("containerPort", 0) < 65536:
+            yield f"{path}.ports[{index}].containerPort: must be from 1 to 65535"
+    mounts = container.get("volumeMounts", ())
+    for index, mount in enumerate(mounts):
+        if mount.get("name") not in volumes:
+            yield f"{path}.volumeMounts[{index}].name: the pod has no volume {mount.get('name', '')!r:.70}"
+        if not mount.get("mountPath"):
+            yield f"{path}.volumeMounts[{index}].mountPath: is missing"
+    yield from repeats(f"{path}.volumeMounts", "mountPath", (mount.get("mountPath") for mount in mounts))

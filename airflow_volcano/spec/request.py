@@ -1,0 +1,127 @@
+"""The operator's arguments that shape a job, and what can be wrong with each by itself."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from airflow_volcano.errors import SpecError
+from airflow_volcano.spec import Obj, job_checks, pod_checks
+from airflow_volcano.spec.frameworks import FRAMEWORKS
+from airflow_volcano.spec.identity import OUR_LABELS
+from airflow_volcano.spec.roles import Role
+from airflow_volcano.spec.scalars import as_integer, model_fields, normalise
+from airflow_volcano.spec.shape import JOB, JOB_SPEC, Findings, conform
+
+#: The arguments that describe a pod. A `Role` has them too.
+POD_ARGUMENTS = ("image", "cmds", "arguments", "env_vars", "container_resources", "pod_template")
+BUILD_ARGUMENTS = (*POD_ARGUMENTS, "replicas", "roles")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobRequest:
+    """The arguments once rendered, so numbers may be strings. `documents` is a parsed manifest."""
+
+    documents: list[Obj] | None = None
+    image: str | None = None
+    cmds: Sequence[Any] | None = None
+    arguments: Sequence[Any] | None = None
+    env_vars: Mapping[str, Any] | Sequence[Any] | None = None
+    replicas: int | str | None = None
+    container_resources: Any = None
+    pod_template: Any = None
+    roles: Sequence[Role | Mapping[str, Any]] | None = None
+    overrides: Mapping[str, Any] | None = None
+    framework: str | None = None
+    labels: Mapping[str, Any] | None = None
+    annotations: Mapping[str, Any] | None = None
+    queue_name: str | None = None
+    #: The connection's queue, for a job that names none.
+    default_queue: str | None = None
+    priority_class_name: str | None = None
+    min_available: int | str | None = None
+    network_topology: Mapping[str, Any] | None = None
+    allow_failed_pods: bool = False
+    result_file: bool = False
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The arguments that apply to a job from any source, as the fields that they set."""
+
+    spec: Obj
+    metadata: Obj
+    framework: str | None
+
+    @classmethod
+    def of(cls, request: JobRequest, findings: Findings) -> Placement:
+        """Leaves out each argument that is wrong, and says so in `findings`."""
+
+        def take(argument: str, field: str, shape: Any, check: Any) -> Obj:
+            before = len(findings.problems)
+            try:
+                value = normalise(getattr(request, argument), argument, field=field)
+            except SpecError as error:
+                findings.problems.extend(error.problems)
+                return {}
+            if value is not None and (value := conform(value, shape, argument, findings)) is not None:
+                findings.problems.extend(check(argument, value))
+            return {field: value} if value is not None and len(findings.problems) == before else {}
+
+        texts = JOB["metadata"]["labels"]
+        framework = take(
+            "framework", "name", str, lambda path, name: pod_checks.one_of(path, name, FRAMEWORKS)
+        )
+        return cls(
+            spec=take("queue_name", "queue", str, job_checks.queue)
+            | take("priority_class_name", "priorityClassName", str, pod_checks.object_name)
+            | take("min_available", "minAvailable", int, count_problems)
+            | take("network_topology", "networkTopology", JOB_SPEC["networkTopology"], job_checks.topology),
+            metadata=take("labels", "labels", texts, _label_problems)
+            | take("annotations", "annotations", texts, pod_checks.annotations),
+            framework=framework.get("name"),
+        )
+
+
+def count_problems(path: str, value: object, least: int = 1) -> Iterator[str]:
+    if (count := as_integer(value)) is None or count < least:
+        yield f"{path}: must be a whole number, at least {least}, not {value!r:.60}"
+
+
+def source_problems(given: Collection[str]) -> Iterator[str]:
+    """`given` holds the names of the arguments that are set."""
+    ready_made = [name for name in ("manifest", "job_template") if name in given]
+    building = [name for name in BUILD_ARGUMENTS if name in given]
+    if len(ready_made) > 1:
+        yield "give manifest or job_template, not both"
+    if ready_made and building:
+        yield (
+            f"{', '.join(building)} would be ignored, because {ready_made[0]} says what runs; "
+            "change that job with overrides"
+        )
+    if not ready_made and not {"image", "roles", "pod_template"} & set(given):
+        yield "nothing to run: give image (or roles with images), manifest or job_template"
+
+
+def is_settled(value: object, depth: int = 0) -> bool:
+    """Whether `value` is already what the task will see: it holds no Jinja and no XComArg."""
+    value = model_fields(value)
+    if isinstance(value, str | os.PathLike):
+        return not re.search(r"\{[{%#]", str(value))
+    if isinstance(value, Role):
+        value = vars(value)
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list | tuple):
+        return depth < 32 and all(is_settled(item, depth + 1) for item in value)
+    return value is None or isinstance(value, Real | bytes | set)
+
+
+def _label_problems(path: str, labels: Mapping[str, str]) -> Iterator[str]:
+    yield from pod_checks.labels(path, labels)
+    for key in sorted(OUR_LABELS & labels.keys()):
+        yield f"{path}.{key}: is reserved: it ties the job to its Airflow task"
