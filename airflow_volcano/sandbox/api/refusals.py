@@ -12,7 +12,7 @@ class Refusal(Exception):
         super().__init__(message)
         self.code = code
         parts = {"status": "Failure", "message": message, "reason": reason, "details": details, "code": code}
-        self.status = {"kind": "Status", "apiVersion": "v1", "metadata": {}}
+        self.status: Obj = {"kind": "Status", "apiVersion": "v1", "metadata": {}}
         self.status.update({key: value for key, value in parts.items() if value})
 
 

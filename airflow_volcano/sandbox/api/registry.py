@@ -122,8 +122,8 @@ class Registry:
                 if current := self._current(content_kind, content):
                     self.delete(content_kind, current, {})
         elif policy == "Foreground":
-            for dependent in self.store.dependents(metadata["uid"]):
-                self._collect(*dependent)
+            for dependent_kind, dependent in self.store.dependents(metadata["uid"]):
+                self._collect(dependent_kind, dependent)
         self._finish(kind, obj)
         return obj
 
