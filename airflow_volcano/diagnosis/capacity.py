@@ -73,6 +73,7 @@ def full_queue(snapshot: Snapshot, around: Surroundings, wanted: Amounts, named:
         f"Queue {snapshot.job.queue} is full" + (f": too little {some(short)} is left" if short else ""),
         lines(
             figures or asks(snapshot),
+            f"The limits of its parent, queue {queue.parent}, apply too." if queue and queue.parent else None,
             (_held_by(group, short, snapshot.now) for group in holders[:MOST_HOLDERS]),
             f"and by {len(holders) - MOST_HOLDERS:,} more" if len(holders) > MOST_HOLDERS else None,
         ),

@@ -82,17 +82,20 @@ class Queue:
     name: str
     uid: str
     state: str = "Open"
+    #: Empty below the root, which stands for the cluster.
+    parent: str = ""
     capability: Amounts = field(default_factory=dict)
     allocated: Amounts = field(default_factory=dict)
 
     @classmethod
     def of(cls, raw: Mapping[str, Any]) -> Queue:
-        meta, status = raw["metadata"], raw.get("status") or {}
-        capability = _amounts((raw.get("spec") or {}).get("capability"))
+        meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
+        capability = _amounts(spec.get("capability"))
         return cls(
             name=meta["name"],
             uid=meta["uid"],
             state=status.get("state") or "Open",
+            parent="" if spec.get("parent") == "root" else spec.get("parent", ""),
             # To Volcano, zero cores or bytes means no limit, while zero GPUs means none.
             capability={r: limit for r, limit in capability.items() if limit or r not in ("cpu", "memory")},
             allocated=_amounts(status.get("allocated")),
@@ -236,6 +239,9 @@ class Pool:
 
     def total(self, resource: str) -> float:
         return sum(shape.get(resource, 0) * count for shape, count in self.shapes)
+
+    def large_enough(self, requests: Amounts) -> int:
+        return sum(n for shape, n in self.shapes if all(shape.get(r, 0) >= requests[r] for r in requests))
 
     def largest(self, resource: str) -> float:
         return max((shape.get(resource, 0) for shape, _ in self.shapes), default=0)

@@ -59,10 +59,18 @@ def why_failed(snapshot: Snapshot, verdict: Verdict, last_lines: Sequence[str] =
     if refusal := _what_volcano_gave_up_on(snapshot):
         summary = f"{summary}: Volcano gave up on it"
         return Cause(refusal.code, summary, (f"{refusal.summary}.", *refusal.details), refusal.remedy)
-    if first is None or (
-        first.fate != "failed" and snapshot.latest(job.uid, "CommandIssued") and job.at_rest
-    ):
-        return Cause(verdict.code, summary, lines(_who_stopped_it(snapshot)), verdict.remedy)
+    command = _last_action(snapshot, "CommandIssued") if job.at_rest else None
+    if command and (first is None or first.fate != "failed"):
+        told = f"No pod had failed: it was sent the command {command}, as vcctl does."
+        return Cause(
+            verdict.code, summary, (told,), verdict.remedy or "The cluster's audit log says by whom."
+        )
+    if first is None:
+        action = _last_action(snapshot, "ExecuteAction")
+        why = (
+            f"One of the job's policies asked for {action}." if action else "It may have been deleted since."
+        )
+        return Cause(verdict.code, summary, (f"No failed pod was seen. {why}",), verdict.remedy)
     ending = _ending(first)
     details = lines(_account(first, roster, last_lines), _aftermath(first, roster), _history(first, snapshot))
     remedy = ending.remedy or f"Start with the output of {first.pod.name}, above in this log."
@@ -90,9 +98,9 @@ def _deleted_alone(member: Member, roster: Roster) -> bool:
         for other in chain(roster.members.values(), roster.replaced)
         if other.pod.name != pod.name
         and (other.pod.created_at or 0) < pod.deleted_at
-        and (other.live or _end(other)[0] >= pod.deleted_at)
+        and (other.live or _end(other) > _end(member))
     ]
-    if member.gone and any(other.fate != "killed" for other in peers):
+    if any(other.fate == "failed" or (member.gone and other.fate != "killed") for other in peers):
         return True
     killed = [_end(other)[0] for other in peers if other.fate == "killed"]
     return bool(killed) and min(killed) - pod.deleted_at >= ONE_SWEEP_SECONDS
@@ -196,15 +204,10 @@ def _what_volcano_gave_up_on(snapshot: Snapshot) -> Cause | None:
     return refused_setup(error)
 
 
-def _who_stopped_it(snapshot: Snapshot) -> str:
-    for reason, sentence in (
-        ("CommandIssued", "No pod had failed: it was sent the command {}, as vcctl does."),
-        ("ExecuteAction", "No failed pod was seen: one of the job's policies asked for {}."),
-    ):
-        event = snapshot.latest(snapshot.job.uid, reason)
-        if event and (action := re.search(r"(?:command|action) (\w+)", event.message)):
-            return sentence.format(action[1])
-    return "No failed pod was seen. It may have been deleted before it could be read."
+def _last_action(snapshot: Snapshot, reason: str) -> str | None:
+    event = snapshot.latest(snapshot.job.uid, reason)
+    action = re.search(r"(?:command|action) (\w+)", event.message) if event else None
+    return action[1] if action and action[1] != "ResumeJob" else None
 
 
 def _progress(snapshot: Snapshot) -> Iterator[str]:

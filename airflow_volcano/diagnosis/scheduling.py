@@ -12,12 +12,13 @@ from airflow_volcano.diagnosis.wording import amounts, counted, lines, quote, so
 from airflow_volcano.workloads.pods import Pod
 
 _NAMED_RESOURCE = re.compile(r"(?:[:,] (?:insufficient|overused)|\d Insufficient) ([\w./-]*\w)")
-#: Each node reports the first check that it fails, so the check that comes last names the real obstacle.
+_TAINTED = re.compile(r"(\d+) node\(s\) had (?:untolerated )?taint")
+#: Each node reports the first check that it fails. Of several, the earliest here is taken as the obstacle.
 _OBSTACLES = (
     ("volume-unavailable", re.compile(r"persistent ?volume|volume (node affinity|zone|count)", re.I)),
     ("topology-unsatisfied", re.compile(r"pods? (anti-)?affinity|topology spread|free ports")),
     ("cluster-full", re.compile(r"Insufficient|resource fit failed|pod number exceeded|Too many pods")),
-    ("untolerated-taint", re.compile(r"had (untolerated )?taint")),
+    ("untolerated-taint", _TAINTED),
     ("no-matching-node", re.compile(r"node affinity|node selector|were unschedulable")),
 )
 
@@ -43,7 +44,7 @@ def why_not_admitted(snapshot: Snapshot, around: Surroundings) -> Cause | None:
         return capacity.full_queue(snapshot, around, snapshot.asked)
     if said.startswith("queue resource quota"):
         # A queue without a capability of its own is as large as the cluster, and Volcano still blames it.
-        if queue is None or queue.capability.keys() & (named or snapshot.asked):
+        if queue is None or queue.parent or queue.capability.keys() & (named or snapshot.asked):
             return capacity.full_queue(snapshot, around, snapshot.asked, named)
         return capacity.full_cluster(snapshot, around, named)
     if "overused" in said:
@@ -74,6 +75,11 @@ def why_not_placed(snapshot: Snapshot, around: Surroundings, queued: Sequence[Po
     said = _scheduler_says(pod)
     pods = f"{len(queued):,} of the job's {job.size:,} pods" if len(queued) < job.size else "the job's pods"
     role = next((role for role in job.roles if role.name == pod.role), None)
+    pool = around.pool(role.node_selector if role else {})
+    # Room is checked before taints, so a GPU job without a toleration also hears that CPU nodes lack GPUs.
+    tainted = sum(map(int, _TAINTED.findall(pod.unschedulable)))
+    if code == "cluster-full" and role and pool and 0 < pool.large_enough(role.requests) <= tainted:
+        code = "untolerated-taint"
     match code:
         case "cluster-full" if "In hyperNode" in pod.unschedulable:
             return _no_hypernode(snapshot, said)
@@ -88,7 +94,6 @@ def why_not_placed(snapshot: Snapshot, around: Surroundings, queued: Sequence[Po
             remedy = "Relax the pods' affinity, spread constraints or host ports, or lower replicas."
             return Cause(code, f"Affinity, spread or port rules leave no node for {pods}", (said,), remedy)
         case "untolerated-taint":
-            pool = around.pool(role.node_selector if role else {})
             taints = [f"{t} on {counted(n, 'node')}" for t, n in pool.taints.most_common()] if pool else []
             return Cause(
                 code,

@@ -40,9 +40,11 @@ def group(name, phase, resources, *, members=1, created=0):
     return PodGroup.of({"metadata": meta, "spec": spec, "status": {"phase": phase}})
 
 
-def queue(capability=None, allocated=None, state="Open"):
-    meta, status = {"name": "research", "uid": "q"}, {"state": state, "allocated": allocated}
-    return Queue.of({"metadata": meta, "spec": {"capability": capability}, "status": status})
+def queue(capability=None, allocated=None, parent="root"):
+    meta, status = {"name": "research", "uid": "q"}, {"state": "Open", "allocated": allocated}
+    return Queue.of(
+        {"metadata": meta, "spec": {"capability": capability, "parent": parent}, "status": status}
+    )
 
 
 class Scene:

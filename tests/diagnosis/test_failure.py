@@ -1,5 +1,7 @@
 """Failures that the traces don't hold."""
 
+from dataclasses import replace
+
 import msgspec
 import pytest
 
@@ -58,6 +60,22 @@ def test_a_preempted_pod_is_blamed_for_the_peer_that_missed_it_although_it_was_r
     assert cause.code == "preempted"
     assert cause.details[0].startswith("First to fail: pod train-worker-1 on node gpu-1, which was preempted")
     assert "Failed after it: train-worker-0 exited with code 1." in cause.details
+
+
+def test_a_pod_deleted_by_hand_is_blamed_for_a_peer_that_dies_within_the_second():
+    scene = started()
+    scene.pod(1, running(), deleted=60)
+    scene.pod(0, exited(1, 60))
+    assert (report(scene).code, first_failure(scene.roster).pod.name) == ("pod-deleted", "train-worker-1")
+
+
+def test_an_old_suspension_is_not_blamed_for_an_eviction():
+    scene = started(1)
+    scene.job = replace(scene.job, at_rest=True)
+    for at, command in ((10, "AbortJob"), (20, "ResumeJob")):
+        scene.event(scene.job, "CommandIssued", f"Start to execute command {command}, and clean it up", at=at)
+    scene.pod(0, running(), deleted=60, disruption=("EvictionByEvictionAPI", ""))
+    assert report(scene).code == "evicted"
 
 
 def test_a_preemption_that_the_job_survived_for_hours_is_only_history():

@@ -76,6 +76,16 @@ def test_a_queue_without_a_limit_is_not_blamed_for_a_full_cluster():
     assert (cause.code, cause.details) == ("cluster-full", ("cpu: asks 2, of 12 on 3 nodes",))
 
 
+def test_a_queue_without_a_limit_may_be_held_back_by_its_parent():
+    scene = refused("queue resource quota insufficient: insufficient cpu")
+    scene.queue = queue(parent="science")
+    cause = why_waiting(scene.at(2))
+    assert (cause.code, cause.details[-1]) == (
+        "queue-full",
+        "The limits of its parent, queue science, apply too.",
+    )
+
+
 def test_a_gang_that_fills_its_queue_exactly_can_fit():
     scene = refused("queue resource quota insufficient", 3, {"cpu": "100m"})
     scene.queue = queue({"cpu": "300m"}, {"cpu": "100m"})
@@ -146,6 +156,13 @@ def test_taints_are_named_since_the_scheduler_no_longer_does():
     scene = unplaced("0/3 nodes are unavailable: 3 node(s) had untolerated taint(s).")
     cause = why_waiting(scene.at(2), Surroundings(nodes(3, {"cpu": 8}, taints=taints)))
     assert cause.details[-1] == "Taints: gpu=true:NoSchedule on 3 nodes"
+
+
+@pytest.mark.parametrize(("tainted", "code"), [(4, "untolerated-taint"), (1, "cluster-full")])
+def test_taints_are_the_obstacle_when_every_node_that_is_large_enough_reports_one(tainted, code):
+    reasons = f"{6 - tainted} Insufficient {GPU}, {tainted} node(s) had untolerated taint(s)"
+    scene = unplaced(f"0/6 nodes are unavailable: {reasons}.", 2, {GPU: 8})
+    assert why_waiting(scene.at(2), Surroundings(nodes(2, {"cpu": 8}) + nodes(4, {GPU: 8}))).code == code
 
 
 def test_a_misspelt_selector_is_shown_beside_the_values_that_exist():
