@@ -1,0 +1,178 @@
+"""One pod's life on a node: volumes, init containers, containers, and the end, reported as it goes."""
+
+from __future__ import annotations
+
+import asyncio
+import shutil
+from pathlib import Path
+
+from airflow_volcano.errors import VolcanoError
+
+from . import launch, volumes
+from .client import Api, Json, dig, doomed, key, now, uid
+from .containers import Container, happens
+from .machine import Machine
+from .phases import ENDED, pod_phase
+
+#: The kubelet gives a process this long even when its pod was deleted by force.
+_LEAST_GRACE = 2
+
+
+class RunningPod:
+    def __init__(self, api: Api, machine: Machine, pod: Json) -> None:
+        self.pod = pod
+        self.machine = machine
+        self.directory = machine.directory / "pods" / uid(pod)
+        self.changed = api.on_demand(self._report)
+        spec = pod["spec"]
+        waiting = "PodInitializing" if spec.get("initContainers") else "ContainerCreating"
+        self._inits = [Container(self, each, waiting) for each in spec.get("initContainers") or []]
+        self._mains = [Container(self, each, waiting) for each in spec["containers"]]
+        self._sidecars = [each for each in self._inits if each.spec.get("restartPolicy") == "Always"]
+        self.containers = {each.name: each for each in [*self._inits, *self._mains]}
+        host = f"{spec.get('hostname') or key(pod)[1]}.{spec.get('subdomain', '')}"
+        address = machine.address(key(pod)[0], host)
+        self._facts = {
+            "hostIP": "127.0.0.1",
+            "podIP": address,
+            "podIPs": [{"ip": address}],
+            "startTime": now(),
+        }
+        self._api = api
+        self._volumes: dict[str, Path] = {}
+        self._stopping = asyncio.Event()
+        self._initialized = not self._inits
+        self._ended = self._overdue = False
+        self._grace: float = spec.get("terminationGracePeriodSeconds", 30)
+        api.spawn(self._live())
+
+    def update(self, pod: Json | None) -> None:
+        """Take note of the pod's new state in the API, or that it is gone."""
+        self.pod = pod or self.pod
+        if not pod:
+            self._stop(0)
+        elif doomed(pod):
+            self._stop(pod["metadata"].get("deletionGracePeriodSeconds", self._grace))
+        elif pod_phase(pod) in ENDED:  # Someone else ended it, as an eviction does.
+            self._stop(0)
+        if self._ended and (not pod or doomed(pod)):
+            self.changed()
+
+    def record(self, kind: str, reason: str, message: str) -> None:
+        self._api.record(self.pod, kind, reason, message, "kubelet")
+
+    async def prepare(self, spec: Json, root: Path) -> launch.Launch:
+        pod = self.pod | {"status": self._facts}
+        return await launch.prepare(self._api, self.machine, pod, spec, self._volumes, root)
+
+    def _stop(self, grace: float) -> None:
+        if self._ended or (self._stopping.is_set() and grace >= self._grace):
+            return
+        self._stopping.set()
+        self._grace = grace
+        for container in self.containers.values():
+            if container in self._sidecars and container.launched.is_set():
+                asyncio.get_running_loop().call_later(max(grace, _LEAST_GRACE), container.kill)
+            else:
+                container.stop(max(grace, _LEAST_GRACE))
+
+    def _time_out(self) -> None:
+        self._overdue = not self._ended
+        self._stop(self._grace)
+
+    async def _live(self) -> None:
+        if deadline := self.pod["spec"].get("activeDeadlineSeconds"):
+            asyncio.get_running_loop().call_later(deadline, self._time_out)
+        self.changed()
+        await self._mount()
+        policy = self.pod["spec"].get("restartPolicy") or "Always"
+        sidecars = []
+        for container in self._inits:
+            if container in self._sidecars:
+                sidecars.append(self._api.spawn(container.run("Always")))
+                await container.launched.wait()
+            else:
+                await container.run("Never" if policy == "Never" else "OnFailure")
+                if container.exit_code != 0:
+                    break
+        else:
+            self._initialized = True
+            await asyncio.gather(*(self._api.spawn(container.run(policy)) for container in self._mains))
+        for container in self._sidecars:
+            container.stop(max(self._grace, _LEAST_GRACE))
+        await asyncio.gather(*sidecars)
+        for container in self.containers.values() if self._stopping.is_set() else ():
+            container.give_up()
+        self._ended = True
+        self.changed()
+
+    async def _mount(self) -> None:
+        for volume in self.pod["spec"].get("volumes") or []:
+            name, complaint = volume["name"], ""
+            while name not in self._volumes and not self._stopping.is_set():
+                try:
+                    place = volumes.inside(self.directory / ".volumes", name)
+                    self._volumes[name] = await volumes.provide(
+                        self._api, self.machine, self.pod, volume, place
+                    )
+                except (VolcanoError, OSError) as error:
+                    if complaint != (complaint := f'MountVolume.SetUp failed for volume "{name}" : {error}'):
+                        self.record("Warning", "FailedMount", complaint)
+                    await happens(self._stopping, 1)
+
+    async def _report(self) -> None:
+        pods, ended = self._api.pods, self._ended
+        if pods.current(self.pod):
+            await pods.patch(self.pod, {"status": self._status()}, "status")
+        if ended and not pods.current(self.pod):
+            shutil.rmtree(self.directory, ignore_errors=True)
+        elif ended and doomed(self.pod):
+            await pods.delete(self.pod, gracePeriodSeconds=0)
+
+    def _phase(self) -> str:
+        if pod_phase(self.pod) in ENDED:
+            return pod_phase(self.pod)
+        if self._ended:
+            well = all(each.exit_code == 0 for each in self._mains) and not self._overdue
+            return "Succeeded" if well else "Failed"
+        return (
+            "Pending" if any("waiting" in each.state and not each.logs for each in self._mains) else "Running"
+        )
+
+    def _status(self) -> Json:
+        phase = self._phase()
+        unready = [each.name for each in [*self._sidecars, *self._mains] if "running" not in each.state]
+        readiness: Json = {}
+        if phase in ENDED:
+            readiness = {"reason": "PodCompleted" if phase == "Succeeded" else "PodFailed"}
+        elif unready:
+            message = f"containers with unready status: [{' '.join(unready)}]"
+            readiness = {"reason": "ContainersNotReady", "message": message}
+        incomplete = " ".join(each.name for each in self._inits if each.exit_code != 0)
+        message = f"containers with incomplete status: [{incomplete}]"
+        faults = {
+            "Initialized": {}
+            if self._initialized
+            else {"reason": "ContainersNotInitialized", "message": message},
+            "Ready": readiness,
+            "ContainersReady": readiness,
+            "PodScheduled": {},
+        }
+        conditions = {each["type"]: each for each in dig(self.pod, "status", "conditions") or []}
+        for name, fault in faults.items():
+            old, value = conditions.get(name, {}), str(not fault)
+            since = old.get("lastTransitionTime") if old.get("status") == value else None
+            conditions[name] = {"type": name, "status": value, "lastTransitionTime": since or now(), **fault}
+        status = self._facts | {
+            "phase": phase,
+            "conditions": list(conditions.values()),
+            "containerStatuses": [each.status() for each in self._mains],
+        }
+        if self._inits:
+            status["initContainerStatuses"] = [
+                each.status(each not in self._sidecars) for each in self._inits
+            ]
+        if self._overdue:
+            message = "Pod was active on the node longer than the specified deadline"
+            status |= {"reason": "DeadlineExceeded", "message": message}
+        return status
