@@ -56,6 +56,10 @@ VERDICT_CODES = (
     "schedule-timeout",
     "startup-timeout",
     "superseded",
+    "job-invalid",
+    "job-deadline",
+    "no-gang-scheduling",
+    "submission-failed",
 )
 CODES = WAITING_CODES + POD_CODES + VERDICT_CODES
 

@@ -56,6 +56,11 @@ def why_failed(snapshot: Snapshot, verdict: Verdict, last_lines: Sequence[str] =
     if verdict.code in _NOT_THE_PODS_DOING:
         details = lines(_progress(snapshot), _account(first, roster, last_lines) if first else None)
         return Cause(verdict.code, summary, details, verdict.remedy or _NOT_THE_PODS_DOING[verdict.code])
+    if verdict.account:
+        # Such a controller deletes pods as a matter of course, so only harm is worth telling.
+        harmed = first if first and (_came_to_harm(first) or _crash_loops(first)) else None
+        details = lines(map(verbatim, verdict.account), harmed and _account(harmed, roster, last_lines))
+        return Cause(verdict.code, summary, details, verdict.remedy)
     if refusal := _what_volcano_gave_up_on(snapshot):
         summary = f"{summary}: Volcano gave up on it"
         return Cause(refusal.code, summary, (f"{refusal.summary}.", *refusal.details), refusal.remedy)

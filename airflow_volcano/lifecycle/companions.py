@@ -5,21 +5,21 @@ from __future__ import annotations
 from contextlib import suppress
 
 from airflow_volcano.cluster.client import Client, Obj
-from airflow_volcano.cluster.resources import QUEUES, Resource
+from airflow_volcano.cluster.resources import Resource
 from airflow_volcano.errors import ConflictError, ForbiddenError, NameTakenError
 from airflow_volcano.lifecycle.finish import read_job, rounds
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
-from airflow_volcano.spec.bundle import Bundle
+from airflow_volcano.spec.bundle import LASTING, Bundle
 from airflow_volcano.workloads.kinds import KINDS
 
 
 def _lasts(obj: Obj) -> bool:
     """What other jobs may share, or what holds data, outlives the job."""
-    return not Resource.of(obj).namespaced or obj["kind"] == "PersistentVolumeClaim"
+    return obj["kind"] in LASTING
 
 
 async def create_lasting(client: Client, bundle: Bundle, emit: Emit) -> bool:
-    """Create those that are missing. Tells whether the manifest brings a queue."""
+    """Create those that are missing. Tells whether the manifest brings a queue or a runtime."""
     lasting = list(filter(_lasts, bundle.companions))
     for obj in lasting:
         meta = obj["metadata"]
@@ -29,7 +29,7 @@ async def create_lasting(client: Client, bundle: Bundle, emit: Emit) -> bool:
         with suppress(ConflictError):
             await client.create(obj)
             emit(Note(f"Created {obj['kind']} {meta['name']}. It stays when the job ends."))
-    return any(Resource.of(obj) == QUEUES for obj in lasting)
+    return any(obj["kind"].endswith(("Queue", "Runtime")) for obj in lasting)
 
 
 async def create_owned(client: Client, bundle: Bundle, ref: JobRef, emit: Emit) -> None:

@@ -40,8 +40,11 @@ async def finish(client: Client, ref: JobRef, emit: Emit, *, delete: bool, succe
 async def remove(client: Client, ref: JobRef) -> None:
     await client.delete(ref.resource, ref.namespace, ref.name, ref.uid)
     async for _ in rounds(PODS_GO_SECONDS):
-        if not (left := await pods_of(client, ref)):
-            return await _remove_groups(client, ref)
+        held = ref.workload.has_finalizer and await read_job(client, ref)
+        if not ((left := await pods_of(client, ref)) or held):
+            return await _release_groups(client, ref)
+    if held:
+        raise VolcanoError("It was deleted, but its finalizer holds it. Is its controller running?")
     raise VolcanoError(
         f"It was deleted, but {left[0].name} is still there, on node {left[0].node or 'none'}."
     )
@@ -95,14 +98,17 @@ async def rounds(seconds: float) -> AsyncIterator[float]:
 
 async def _keep(client: Client, ref: JobRef, emit: Emit, *, succeeded: bool) -> bool:
     """False if the job can't be brought to rest, and so has to go."""
-    asked = -10.0
+    asked, why = -10.0, "Its controller did not stop its pods."
     try:
         async for spent in rounds(HALT_SECONDS + PODS_GO_SECONDS):
             if (job := await read_job(client, ref)) is None:
                 return False
+            if job.unkeepable:
+                why = job.unkeepable
+                break
             live = [pod for pod in await pods_of(client, ref) if not pod.ended]
             if job.at_rest and not live:
-                await _remove_groups(client, ref)
+                await _release_groups(client, ref, empty=job.regrows_group)
                 return True
             if spent > HALT_SECONDS and not any(pod.deleted_at for pod in live):
                 break
@@ -114,16 +120,21 @@ async def _keep(client: Client, ref: JobRef, emit: Emit, *, succeeded: bool) -> 
                     # Volcano sometimes forgets a pod of a job that has failed.
                     for pod in live:
                         await client.delete(PODS, ref.namespace, pod.name, pod.uid)
-        why = "Its controller did not stop its pods."
     except (ForbiddenError, NotInstalledError) as error:
         why = str(error)
     emit(warning(f"Job {ref} can't be kept, since it would go on holding resources. {why}"))
     return False
 
 
-async def _remove_groups(client: Client, ref: JobRef) -> None:
+async def _release_groups(client: Client, ref: JobRef, *, empty: bool = False) -> None:
+    """Delete the job's PodGroups or, with `empty`, leave them asking for nothing."""
     for name in ref.outline().group_names:
         for group in await client.list(POD_GROUPS, ref.namespace, fieldSelector=f"metadata.name={name}"):
             meta = group["metadata"]
-            if any(owner["uid"] == ref.uid for owner in meta.get("ownerReferences") or ()):
+            if all(owner["uid"] != ref.uid for owner in meta.get("ownerReferences") or ()):
+                continue
+            if empty:
+                nothing = {"metadata": {"uid": meta["uid"]}, "spec": {"minResources": None}}
+                await client.patch(POD_GROUPS, ref.namespace, name, nothing)
+            else:
                 await client.delete(POD_GROUPS, ref.namespace, name, meta["uid"])

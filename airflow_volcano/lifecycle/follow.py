@@ -157,6 +157,8 @@ class Follower:
             await self._free_hardware(verdict)
             if logs:
                 await logs.drain()
+        if snapshot.job.at_rest:
+            self._sink(Note(status_of(snapshot.job, snapshot.roster)[1]))
         cause, first = None, first_failure(snapshot.roster)
         if not verdict.succeeded or verdict.code == "failed-pods":
             cause = why_failed(snapshot, verdict, await logs.last_lines(first) if logs and first else ())
@@ -166,7 +168,9 @@ class Follower:
             succeeded=verdict.succeeded,
             code=cause.code if cause and verdict.code not in _OWN_CODES else verdict.code,
             report=harmless(str(cause), self._secrets) if cause else "",
-            exit_code=exit_code_of(first) if verdict.code not in _OWN_CODES else None,
+            exit_code=verdict.exit_code
+            if verdict.account or verdict.code in _OWN_CODES
+            else exit_code_of(first),
             summary=summary_of(snapshot),
             result=result_of(snapshot) if self._rules.wants_result and verdict.succeeded else None,
         )
@@ -190,7 +194,7 @@ class Follower:
                 await self._transcript.catch_up(3)
             try:
                 # Only a failure is deleted here. Should we die now, "gone" is then still the right verdict.
-                if not verdict.succeeded and self._rules.deletes(succeeded=False):
+                if not verdict.succeeded and (self._rules.deletes(succeeded=False) or lookout.job.unkeepable):
                     await self._link.delete(ref.resource, ref.namespace, ref.name, ref.uid)
                 else:
                     await halt(self._link, ref, succeeded=verdict.succeeded)

@@ -16,7 +16,7 @@ DATA_PREFIX = "##airflow-volcano## "
 MASK = "***"
 
 _STAMP = re.compile(r"\n(?:\d{4}-\d\d-\d\dT\S+ ?)?")
-_DATA = re.compile(rf"\n{DATA_PREFIX}[^\n]*")
+_DATA = re.compile(rf"\n?{DATA_PREFIX}[^\n]*")
 # Colours stay, since Airflow shows them. Whatever else moves a cursor or breaks a line goes.
 _CONTROL = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-ln-~]|\x1b(?!\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f]"

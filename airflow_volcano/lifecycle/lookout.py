@@ -43,12 +43,13 @@ class Lookout(ExitStack):
         self._link, self._ref, self._emit = link, ref, emit
         self._poll_interval, self._shared = poll_interval, shared
         self._group: PodGroup | None = None
+        self._group_names: set[str] = set()
         self._queue: Queue | None = None
         self._events: dict[str, Event] = {}
         self._subjects: dict[str, ExitStack] = {}
         self._news = asyncio.Event()
         self._said: set[object] = set()
-        self._asked_at = 0.0
+        self._asked_at = self._changed_at = 0.0
         self._watched = self._widened = self._fresh = False
 
     def __enter__(self) -> Lookout:
@@ -88,11 +89,13 @@ class Lookout(ExitStack):
             # A shared watch may lag behind the create. Only the server can say that the job is gone.
             self._asked_at = time.monotonic()
             await self.reread_job()
-        if self.seen and not self._widened:
-            self._widened = True
-            for name in self.job.group_names:
+        for name in self.job.group_names if self.seen else ():
+            if name not in self._group_names:
+                self._group_names.add(name)
                 groups = Topic(POD_GROUPS, self._ref.namespace, PodGroup.of, _name, fields=self._only(name))
                 self.enter_context(self._listen(groups, name, self._group_changed))
+        if self.seen and not self._widened:
+            self._widened = True
             queues = Topic(QUEUES, None, Queue.of, _name, fields=self._only(self.job.queue))
             self.enter_context(self._listen(queues, self.job.queue, self._queue_changed))
 
@@ -126,7 +129,9 @@ class Lookout(ExitStack):
         group = [self._group.uid] if self._group else []
         self._listen_for_events({self.job.uid, *group, *islice(unwell, MOST_PODS_WITH_EVENTS)})
         events = tuple(self._events.values())
-        return Snapshot(self.job, self.roster, self._group, self._queue, events, time.time())
+        return Snapshot(
+            self.job, self.roster, self._group, self._queue, events, time.time(), self._changed_at
+        )
 
     def _listen_for_events(self, subjects: set[str]) -> None:
         topic = Topic(EVENTS, self._ref.namespace, Event.of, _subject)
@@ -154,6 +159,8 @@ class Lookout(ExitStack):
 
     def _job_changed(self, job: Job, gone: bool) -> None:
         if job.uid == self._ref.uid:
+            if self.seen and job.phase != self.job.phase:
+                self._changed_at = time.time()
             self.job, self.gone, self.seen, self._watched = job, gone, True, True
             self._wake()
 
@@ -164,6 +171,8 @@ class Lookout(ExitStack):
 
     def _group_changed(self, group: PodGroup, gone: bool) -> None:
         if not gone or (self._group and self._group.uid == group.uid):
+            if self._group:
+                self._changed_at = time.time()
             self._group = None if gone else group
             self._wake()
 
@@ -171,6 +180,8 @@ class Lookout(ExitStack):
         before, self._queue = self._queue, None if gone else queue
         # What a queue has allocated changes all day, and is no news to the thousand jobs that wait in it.
         if before is None or gone or replace(before, allocated=queue.allocated) != queue:
+            if before:
+                self._changed_at = time.time()
             self._wake()
 
     def _event_changed(self, event: Event, gone: bool) -> None:

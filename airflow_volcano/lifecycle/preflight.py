@@ -7,8 +7,25 @@ from contextlib import suppress
 from typing import Any
 
 from airflow_volcano.cluster.client import Client
-from airflow_volcano.cluster.resources import PRIORITY_CLASSES
+from airflow_volcano.cluster.resources import PRIORITY_CLASSES, QUEUES
 from airflow_volcano.errors import ForbiddenError, SpecError
+
+
+async def check_queue(client: Client, name: str) -> None:
+    with suppress(ForbiddenError):
+        queues = {queue["metadata"]["name"]: queue for queue in await client.list(QUEUES, None)}
+        if name not in queues:
+            fault = "does not exist"
+        elif (state := (queues[name].get("status") or {}).get("state") or "Open") != "Open":
+            fault = f"is {state}"
+        elif any((queue.get("spec") or {}).get("parent") == name for queue in queues.values()):
+            fault = "has children"
+        else:
+            return
+        raise SpecError(
+            f"Queue {name} {fault}, so the job would never start. "
+            "Set queue_name to an open queue that has no children, or have the queue created."
+        )
 
 
 async def check_priority_classes(client: Client, job: Mapping[str, Any]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import time
 from contextlib import suppress
 
@@ -18,11 +19,12 @@ from airflow_volcano.errors import (
 from airflow_volcano.lifecycle import companions
 from airflow_volcano.lifecycle.finish import PODS_GO_SECONDS, read_roster, remove, rounds
 from airflow_volcano.lifecycle.marks import ADOPTED_BY, mark
-from airflow_volcano.lifecycle.preflight import check_priority_classes
+from airflow_volcano.lifecycle.preflight import check_priority_classes, check_queue
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import Identity
 from airflow_volcano.workloads.job import Job, Tolerance, marks_of
+from airflow_volcano.workloads.kinds import KINDS
 from airflow_volcano.workloads.pods import Pod
 
 
@@ -47,10 +49,13 @@ class Submission:
         adopted = await self._settle_with_earlier_tries()
         if adopted is None:
             await self._wait_for_old_pods()
-            new_queue = await companions.create_lasting(self._client, self._bundle, self._emit)
+            newcomers = await companions.create_lasting(self._client, self._bundle, self._emit)
             await check_priority_classes(self._client, self._bundle.job)
+            job = KINDS[self._resource.kind].unsent(self._bundle.job)
+            if not job.queue_is_checked:
+                await check_queue(self._client, job.queue)
             # A kill must learn the UID, so it doesn't interrupt the create.
-            self._creating = asyncio.create_task(self._create(patient=new_queue))
+            self._creating = asyncio.create_task(self._create(patient=newcomers))
             ref = self.ref = await asyncio.shield(self._creating)
             self._emit(Note(f"Submitted job {ref} (uid {ref.uid})."))
         else:
@@ -135,8 +140,8 @@ class Submission:
                 self.job = await self._client.create(self._bundle.job)
                 return JobRef.of(self.job)
             except RefusedError as error:
-                # Admission hears of a new queue a moment after we do.
-                if not (patient and spent < 10 and "queue" in str(error)):
+                # Admission hears of a new queue or runtime a moment after we do.
+                if not (patient and spent < 10 and re.search("queue|runtimeRef|RuntimeRef", str(error))):
                     raise
             except ConflictError:
                 # Ours, if the reply to an earlier attempt was lost.

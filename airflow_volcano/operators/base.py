@@ -112,6 +112,9 @@ class VolcanoBaseOperator(TemplatedOperator):
     def name_room(self, job: Obj) -> int:
         """The longest name that leaves room for the names derived from it."""
 
+    def named(self, job: Obj) -> None:
+        """Make the changes to the job that need its final name."""
+
     def read_result(self, hook: VolcanoHook, ref: JobRef, outcome: Outcome) -> Any:
         """The task's return value, with `do_xcom_push`. The job has succeeded and is still there."""
         where, result = "/airflow/xcom/return.json", outcome.result

@@ -58,11 +58,11 @@ class TaskRun:
         task = self._task
         bundle = task.compose(self._context, self._hook)
         if not isinstance(task.log_pods, str):
-            roles = [role.name for role in KINDS[task.kind].of({**bundle.job, "metadata": _NAMELESS}).roles]
+            roles = [role.name for role in KINDS[task.kind].unsent(bundle.job).roles]
             if roles and (unknown := sorted(set(task.log_pods) - set(roles))):
                 raise SpecError(f"log_pods names {', '.join(unknown)}, but the roles are {', '.join(roles)}.")
         namespace = task.namespace or bundle.job["metadata"].get("namespace") or self._hook.target.namespace
-        return stamp(
+        bundle = stamp(
             bundle,
             self._identity,
             namespace=namespace or (self._hook.get_namespace() if self._context else "default"),
@@ -71,6 +71,8 @@ class TaskRun:
             pod_templates=task.pod_templates,
             name_room=task.name_room(bundle.job),
         )
+        task.named(bundle.job)
+        return bundle
 
     def start(self) -> Any:
         if receipt := self._receipt():
@@ -218,9 +220,6 @@ class TaskRun:
         self._context["ti"].xcom_push(key="job_summary", value=receipt["summary"])
         self._finish(Attempt(self._hook.link, self._rules(), self._emit, ref), ref, succeeded=True)
         return receipt
-
-
-_NAMELESS = {"name": "", "uid": ""}
 
 
 def _outlast_timeout(work: Coroutine[Any, Any, T]) -> T:

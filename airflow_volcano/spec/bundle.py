@@ -13,10 +13,11 @@ COMPANION_VERSIONS = {
     "Queue": "scheduling.volcano.sh/v1beta1",
     "PriorityClass": "scheduling.k8s.io/v1",
     **dict.fromkeys(("ConfigMap", "Secret", "Service", "ServiceAccount", "PersistentVolumeClaim"), "v1"),
+    **dict.fromkeys(("TrainingRuntime", "ClusterTrainingRuntime"), "trainer.kubeflow.org/v1alpha1"),
 }
-CLUSTER_WIDE = frozenset({"Queue", "PriorityClass"})
+CLUSTER_WIDE = frozenset({"Queue", "PriorityClass", "ClusterTrainingRuntime"})
 #: Created if missing, and never deleted: other jobs may use them, or they hold data.
-LASTING = CLUSTER_WIDE | {"PersistentVolumeClaim"}
+LASTING = CLUSTER_WIDE | {"PersistentVolumeClaim", "TrainingRuntime"}
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,6 +38,10 @@ class Verdict:
     #: Completes "Job <name> …".
     summary: str
     remedy: str = ""
+    #: The controller's own words, where it knows the cause better than the pods do.
+    account: tuple[str, ...] = ()
+    #: That of the work, by that account.
+    exit_code: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +77,12 @@ class Job(ABC):
     kind: ClassVar[str]
     #: The pod label whose value is the job's name.
     pod_label: ClassVar[str]
+    #: Volcano's admission refuses it if its queue takes no work.
+    queue_is_checked: ClassVar[bool] = False
+    #: A deleted one stays, and may start pods, until its controller has let go of it.
+    has_finalizer: ClassVar[bool] = False
+    #: Its controller makes a deleted PodGroup again, at full size.
+    regrows_group: ClassVar[bool] = False
 
     name: str
     namespace: str
@@ -86,6 +96,8 @@ class Job(ABC):
     at_rest: bool = False
     #: It is on its way to a failure, so a retry must not adopt it.
     doomed: bool = False
+    #: Why nothing short of deleting it gives its resources back, if that is so.
+    unkeepable: str = ""
     queue: str = "default"
     roles: tuple[RolePlan, ...] = ()
     min_available: int = 1
@@ -95,6 +107,11 @@ class Job(ABC):
     @classmethod
     @abstractmethod
     def of(cls, raw: Mapping[str, Any]) -> Job: ...
+
+    @classmethod
+    def unsent(cls, raw: Mapping[str, Any]) -> Job:
+        """A job that no server has seen."""
+        return cls.of({**raw, "metadata": {"name": "", "uid": "", **raw["metadata"]}})
 
     @staticmethod
     def metadata(raw: Mapping[str, Any]) -> dict[str, Any]:

@@ -53,6 +53,7 @@ class VcJob(Job):
     api_version: ClassVar[str] = "batch.volcano.sh/v1alpha1"
     kind: ClassVar[str] = "Job"
     pod_label: ClassVar[str] = "volcano.sh/job-name"
+    queue_is_checked: ClassVar[bool] = True
 
     tasks: Mapping[str, Task]
     leader: str

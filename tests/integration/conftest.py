@@ -36,3 +36,10 @@ def starter(deferrable):
         )
 
     return start
+
+
+@pytest.fixture
+def gate(cluster, namespace):
+    from tests.rig.jobs import Gate
+
+    return Gate(cluster, namespace)

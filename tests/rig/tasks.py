@@ -64,7 +64,8 @@ class Try(logging.Handler):
 
     @property
     def warnings(self):
-        return [text for level, text in self.records if level == "WARNING"]
+        ours = (record for record in self.records if ".execute cannot be called outside" not in record[1])
+        return [text for level, text in ours if level == "WARNING"]
 
     @property
     def done(self):
@@ -112,9 +113,13 @@ class Try(logging.Handler):
         task.get_loop().call_soon_threadsafe(task.cancel, why)
         wait_until(task.done)
 
+    def _log_here(self, holder):
+        # Airflow keeps a logger under either name, by version.
+        vars(holder).update(_log=self._logger, log=self._logger)
+
     def _fresh_operator(self):
         self._worker = copy.copy(self.operator)
-        self._worker._log = self._logger
+        self._log_here(self._worker)
         self._worker.render_template_fields(self._context)
         return self._worker
 
@@ -140,7 +145,7 @@ class Try(logging.Handler):
         module, _, name = path.rpartition(".")
         while self._triggerer_up.wait():
             trigger = getattr(importlib.import_module(module), name)(**self.trigger)
-            trigger._log = self._logger
+            self._log_here(trigger)
             event = asyncio.run_coroutine_threadsafe(self._run_trigger(trigger), triggerer_loop()).result()
             if event != "shutdown":
                 return None if event == "user" else json.loads(json.dumps(event))

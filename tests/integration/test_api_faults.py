@@ -1,0 +1,113 @@
+"""An API server having a bad day."""
+
+import time
+
+import pytest
+
+from airflow_volcano import compat
+from tests.rig.cluster import wait_until
+from tests.rig.jobs import FOREVER, phase_of
+
+
+def test_a_create_rides_out_every_passing_fault_and_makes_one_job(start, proxy, cluster, namespace):
+    create = {"method": "POST", "path": "/jobs$"}
+    proxy.answer(429, retry_after=1, **create)
+    proxy.answer(503, **create)
+    proxy.reset(**create)
+    proxy.lose_reply(**create)
+
+    task = start("true", on_finish_action="keep_job")
+    task.result()
+    attempts = proxy.seen(**create)
+    assert attempts[1].at - attempts[0].at >= 1, "Retry-After is honoured"
+    assert attempts[-1].status == 409
+    assert [job["metadata"]["uid"] for job in cluster.list("jobs", namespace)] == [task.xcom["job_uid"]]
+
+
+@pytest.mark.parametrize("status", [400, 403, 422])
+def test_other_refusals_are_not_repeated(start_deferred, proxy, cluster, namespace, status):
+    proxy.answer(status, method="POST", times=None)
+    error = start_deferred("true").failure()
+    assert f"{status}" in str(error)
+    assert isinstance(error, compat.AirflowFailException) == (status != 403)
+    assert len(proxy.seen("POST")) == 1
+    assert cluster.leftovers(namespace) == []
+
+
+@pytest.mark.parametrize("fault", ["cut_streams", "close_streams", "expire_streams", "silence_streams"])
+def test_a_job_that_ends_behind_a_broken_watch_gets_its_true_verdict(start, proxy, gate, monkeypatch, fault):
+    monkeypatch.setenv("AIRFLOW__VOLCANO__API_SILENCE_SECONDS", "4")
+    task = start("exit 3", env_vars=gate.env)
+    task.wait_for("config-missing")
+    wait_until(lambda: getattr(proxy, fault)(watch=True))
+    gate.open()
+    assert task.failure().code == "job-terminated"
+
+
+def test_a_job_deleted_during_a_410_is_gone(start_deferred, proxy, cluster, namespace):
+    task = start_deferred(FOREVER)
+    task.wait_for("] up")
+    relist = proxy.hold(method="GET", path="/jobs$", watch=False)
+    wait_until(lambda: proxy.expire_streams(path="/jobs$"))
+    wait_until(lambda: relist.held)
+    cluster.delete("jobs", task.job_name(), namespace)
+    relist.remove()
+    assert task.failure().code == "job-gone"
+
+
+@pytest.mark.parametrize("seconds", [0, pytest.param(120, marks=pytest.mark.slow)])
+def test_an_outage_is_ridden_out(start, proxy, gate, cluster, namespace, seconds):
+    task = start("echo worked", env_vars=gate.env)
+    task.wait_for("config-missing")
+    proxy.down()
+    back = time.monotonic() + seconds
+    task.wait_for("Lost sight of job")
+    gate.open()
+    wait_until(lambda: phase_of(cluster, namespace, task.job_name()) == "Completed")
+    wait_until(lambda: time.monotonic() > back, seconds + 1)
+    proxy.up()
+
+    task.result()
+    assert task.log.count("] worked") == 1
+    assert cluster.leftovers(namespace) == []
+
+
+def test_a_cleanup_is_tried_again(start_deferred, proxy, cluster, namespace):
+    proxy.answer(500, method="DELETE")
+    proxy.lose_reply(method="DELETE")
+    start_deferred("true").result()
+    assert cluster.leftovers(namespace) == []
+
+
+def test_a_cleanup_that_fails_is_logged_and_changes_no_verdict(start, proxy):
+    proxy.answer(403, method="DELETE", times=None)
+    task = start("true")
+    task.result()
+    assert any("may still hold resources" in text for text in task.warnings)
+
+
+def test_a_trigger_that_breaks_has_its_job_cleaned_up(start_deferred, cluster, namespace):
+    task = start_deferred(FOREVER)
+    task.stop_triggerer()
+    task.trigger["volcano_conn_id"] = "unknown_to_the_triggerer"
+    task.start_triggerer()
+    assert "no connection 'unknown_to_the_triggerer'" in str(task.failure())
+    assert cluster.leftovers(namespace) == []
+
+
+def test_a_trigger_that_loses_its_credentials_for_a_while_starts_again(start_deferred, proxy, gate):
+    task = start_deferred("true", env_vars=gate.env)
+    task.wait_for("config-missing")
+    refusals = proxy.answer(401, path="/jobs$", watch=True, times=2)
+    wait_until(lambda: proxy.cut_streams(path="/jobs$") or refusals.hits)
+    task.wait_for("starts again")
+    gate.open()
+    task.result()
+
+
+def test_a_trigger_that_airflow_gives_up_on_has_its_job_cleaned_up(start_deferred, cluster, namespace):
+    task = start_deferred(FOREVER)
+    task.stop_triggerer()
+    with pytest.raises(Exception, match="Trigger failure"):
+        task.operator.resume_execution("__fail__", {"error": "Trigger failure"}, {"ti": task.ti})
+    assert cluster.leftovers(namespace) == []

@@ -1,0 +1,51 @@
+"""`airflow-volcano check` and `explain`."""
+
+import json
+
+import pytest
+
+from airflow_volcano.cli import main
+from tests.rig.cluster import wait_until
+from tests.rig.jobs import FOREVER, role, vcjob
+
+
+@pytest.fixture
+def command(proxy, namespace, capsys):
+    def command(*words):
+        code = main([*map(str, words), "--kubeconfig", str(proxy.kubeconfig), "--namespace", namespace])
+        printed = capsys.readouterr()
+        return code, printed.out + printed.err
+
+    return command
+
+
+def test_check_passes_a_good_manifest_and_creates_nothing(command, tmp_path, cluster, namespace):
+    (path := tmp_path / "job.json").write_text(json.dumps(vcjob(role("worker", "true"))))
+    code, said = command("check", path)
+    assert (code, "warning" in said) == (0, False), said
+    assert "Queue default is Open" in said
+    assert "accepts the manifest" in said
+    assert cluster.leftovers(namespace) == []
+
+
+def test_check_fails_on_what_the_server_refuses(command, tmp_path):
+    (path := tmp_path / "job.json").write_text(json.dumps(vcjob(role("worker", "true"), queue="absent")))
+    code, said = command("check", path)
+    assert code == 1
+    assert "There is no queue absent" in said
+    assert "Admission" in said
+
+
+def test_explain_says_why_anybodys_job_waits(command, cluster, namespace, queue):
+    task = role("worker", "true")
+    task["template"]["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "50m"}}
+    cluster.create(vcjob(task, name="big", queue=queue(capability={"cpu": "10m"})), namespace)
+    wait_until(lambda: "[exceeds-queue]" in command("explain", "big")[1])
+
+
+def test_explain_says_why_anybodys_job_failed(command, cluster, namespace):
+    cluster.create(
+        vcjob(role("dies", "echo the cause; exit 3"), role("blocks", FOREVER), name="bad"), namespace
+    )
+    wait_until(lambda: "| the cause" in command("explain", "bad")[1])
+    assert command("explain", "other") == (1, f"airflow-volcano: There is no job {namespace}/other.\n")

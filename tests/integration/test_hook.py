@@ -1,0 +1,78 @@
+"""VolcanoHook by itself."""
+
+import pytest
+
+from airflow_volcano import VolcanoHook
+from airflow_volcano.errors import JobFailedError, NotFoundError
+from tests.rig.cluster import wait_until
+from tests.rig.jobs import FOREVER, phase_of, role, running_pods, vcjob
+
+
+@pytest.fixture
+def hook(connection):
+    with VolcanoHook() as hook:
+        yield hook
+
+
+def test_submit_wait_read_and_delete(hook, cluster, namespace):
+    name = hook.submit_job(vcjob(role("worker", "echo one; echo two", 2)))["metadata"]["name"]
+
+    assert hook.wait_for_job(name)["phase"] == "Completed"
+    assert [job["metadata"]["name"] for job in hook.list_jobs()] == [name]
+    assert hook.list_jobs(label_selector="team=other") == []
+    assert hook.get_logs(name) == {f"{name}-worker-0": "one\ntwo", f"{name}-worker-1": "one\ntwo"}
+    assert hook.get_logs(name, tail_lines=1)[f"{name}-worker-0"] == "two"
+    assert hook.delete_job(name) is True
+    assert cluster.leftovers(namespace) == []
+    assert hook.get_job(name) is None
+    assert hook.delete_job(name) is False
+
+
+def test_waiting_raises_the_report_and_changes_nothing(hook, cluster, namespace, proxy):
+    cluster.create(vcjob(role("dies", "echo why; exit 3"), role("blocks", FOREVER), name="theirs"), namespace)
+    with pytest.raises(JobFailedError, match=r"(?s)theirs-dies-0.*\| why"):
+        hook.wait_for_job("theirs")
+    assert {request.method for request in proxy.requests} == {"GET"}
+
+
+def test_suspend_and_resume(hook, cluster, namespace):
+    name = hook.submit_job(vcjob(role("worker", FOREVER)))["metadata"]["name"]
+    running_pods(cluster, namespace, 1)
+    with pytest.raises(JobFailedError, match="ran out of time"):
+        hook.wait_for_job(name, timeout=0.1)
+
+    hook.suspend_job(name)
+    assert phase_of(cluster, namespace, name) == "Aborted"
+    hook.resume_job(name)
+    wait_until(lambda: phase_of(cluster, namespace, name) == "Running")
+
+
+@pytest.mark.parametrize("name", ["absent", "../../secrets", "a?watch=true", ".."])
+def test_a_name_is_only_ever_a_name(hook, proxy, namespace, name):
+    with pytest.raises((NotFoundError, ValueError)):
+        hook.wait_for_job(name)
+    assert all(not request.query and "/jobs/" in request.path for request in proxy.requests)
+
+
+def test_the_connections_queue_is_the_default(connection, queue, monkeypatch):
+    import json
+
+    extra = {**connection, "queue_name": (name := queue())}
+    monkeypatch.setenv("AIRFLOW_CONN_VOLCANO_DEFAULT", json.dumps({"conn_type": "volcano", "extra": extra}))
+    with VolcanoHook() as hook:
+        assert hook.get_queue()["metadata"]["name"] == name
+        assert hook.submit_job(vcjob(role("worker", "true")))["spec"]["queue"] == name
+
+
+def test_the_connection_test_names_what_is_missing(hook, proxy):
+    assert hook.test_connection()[0] is True
+    denied = {"status": {"allowed": False}}
+    proxy.answer(
+        201, body=denied, method="POST", when=lambda request: b'"create","group":"batch' in request.body
+    )
+    assert hook.test_connection() == (
+        False,
+        f"May not create jobs.batch.volcano.sh in namespace {hook.get_namespace()}.",
+    )
+    proxy.down()
+    assert "No answer from" in hook.test_connection()[1]

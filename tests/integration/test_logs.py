@@ -1,0 +1,170 @@
+"""Pod output in the task log: every line once, whatever happens on the way."""
+
+import re
+
+import pytest
+
+from airflow_volcano import Role
+from tests.rig.cluster import wait_until
+from tests.rig.jobs import FOREVER, role, vcjob
+
+QUICK = {"spec": {"terminationGracePeriodSeconds": 2}}
+
+
+def python(program, **arguments):
+    # A real runtime may drop a burst that comes right before the exit.
+    cmds = ["python", "-u", "-c", f"import os, sys, time\n{program}\ntime.sleep(1.5)"]
+    return {"image": "python:3.11-slim", "cmds": cmds, "pod_template": QUICK, **arguments}
+
+
+def printed(task, pod="worker-0"):
+    return re.findall(rf"^\[{task.job_name()}-{pod}\] (.*)$", task.log, re.MULTILINE)
+
+
+@pytest.mark.parametrize("cleanly", [False, True], ids=["broken", "closed"])
+def test_cut_streams_lose_and_repeat_nothing(start, proxy, cleanly):
+    for after in (3_000, 11_111, 20_000):
+        proxy.cut(after, cleanly=cleanly, path="/log$", when=lambda request: "follow" in request.query)
+    task = start(**python("for n in range(1000): print('same' if n % 3 else n)\ntime.sleep(3)"))
+    task.result()
+    assert printed(task) == ["same" if n % 3 else str(n) for n in range(1000)]
+    assert task.warnings == []
+
+
+def test_an_orderly_restart_of_the_triggerer_loses_and_repeats_nothing(start_deferred):
+    task = start_deferred(**python("for n in range(400): print(n); time.sleep(0.01)", replicas=2))
+    task.wait_for("] 20")
+    task.stop_triggerer()
+    task.start_triggerer()
+    task.result()
+    assert printed(task) == printed(task, "worker-1") == [str(n) for n in range(400)]
+    assert task.warnings == []
+
+
+def test_a_repeat_after_a_hard_kill_is_announced(start_deferred, proxy):
+    task = start_deferred(FOREVER)
+    wait_until(lambda: [request for request in proxy.seen("PATCH") if request.status == 200])
+    proxy.answer(403, method="PATCH")
+    task.stop_triggerer()
+    task.start_triggerer()
+    task.wait_for("may repeat here")
+    task.kill()
+
+
+def test_a_silent_stream_does_not_hold_back_the_end(start, proxy):
+    task = start("echo first; sleep 4; echo last; sleep 1")
+    task.wait_for("] first")
+    proxy.silence_streams(path="/log$")
+    task.result()
+    assert printed(task) == ["first", "last"]
+
+
+def test_odd_output_stays_readable_text(start_deferred):
+    program = r"""
+out = sys.stdout.buffer
+out.write(b"bad \xff byte\n" + "snow \u2603\n".encode()[:-2]); out.flush(); time.sleep(0.2)
+out.write(b"\x83\n10%\r50%\r100%\n\n::group::mine ::endgroup::\n100%s {0}\n")
+out.write(b"x" * 200_000 + b"\n" + b"y" * 5_000_000 + b"\nno newline"); out.flush()
+"""
+    task = start_deferred(**python(program))
+    task.result()
+    *small, long, huge, last = printed(task)
+    assert small == ["bad \\xff byte", "snow ☃", "100%", "", ":: group::mine :: endgroup::", "100%s {0}"]
+    assert long == "x" * 200_000
+    assert re.fullmatch(r"y{200000,300000} \[\d+ more bytes of this line left out\]", huge)
+    assert last == "no newline"
+
+
+def test_init_containers_are_followed_and_tagged(start_deferred):
+    init = [{"name": "fetch", "image": "busybox:1.36", "command": ["echo", "fetching"]}]
+    task = start_deferred(manifest=vcjob(role("worker", "echo working", pod={"initContainers": init})))
+    task.result()
+    assert printed(task, "worker-0/fetch") == ["fetching"]
+    assert printed(task) == ["working"]
+
+
+def test_each_run_of_a_restarted_container_is_logged_once(start_deferred):
+    script = "if [ -e /state/ran ]; then echo second; else touch /state/ran; echo first; exit 1; fi"
+    task = role(
+        "worker", script, pod={"restartPolicy": "OnFailure", "volumes": [{"name": "state", "emptyDir": {}}]}
+    )
+    task["template"]["spec"]["containers"][0]["volumeMounts"] = [{"name": "state", "mountPath": "/state"}]
+    attempt = start_deferred(manifest=vcjob(task))
+    attempt.result()
+    assert printed(attempt) == ["first", "second"]
+
+
+def test_last_words_survive_the_deletion_of_the_pod(start, cluster, namespace, proxy):
+    task = start(f"trap 'echo saving a checkpoint; sleep 0.5; exit 0' TERM; {FOREVER}")
+    task.wait_for("] up")
+    cluster.delete("jobs", task.job_name(), namespace)
+    task.failure()
+    assert printed(task) == ["up", "saving a checkpoint"]
+
+
+def test_a_log_fault_is_announced_and_fails_no_task(start_deferred, proxy):
+    proxy.answer(500, path="/log$", times=None)
+    task = start_deferred("echo unseen")
+    task.result()
+    assert any("may be missing here" in text for text in task.warnings)
+
+
+def test_a_secret_that_airflow_knows_is_masked_without_the_trigger_being_told_it(start_deferred):
+    from airflow_volcano import compat
+
+    masker = compat.redact.__globals__["_secrets_masker"]()
+    masker.add_mask("hunter2-hunter2")
+    task = start_deferred("echo $URL; echo ${URL#*:}; exit 1", env_vars={"URL": "me:hunter2-hunter2"})
+    task.failure()
+    assert printed(task) == ["me:***", "***"]
+    assert "hunter2" not in f"{task.log} {task.trigger} {task.event} {task.error}"
+
+
+def test_past_the_limit_only_a_failures_last_lines_are_shown(start_deferred, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__VOLCANO__LOG_LIMIT_MIB", "0.1")
+    task = start_deferred(
+        **python("for n in range(20_000): print(n)\ntime.sleep(2)\nsys.exit('the real cause')")
+    )
+    assert "| the real cause" in str(task.failure())
+    assert "The log is cut off here" in task.log
+    assert printed(task) == [str(n) for n in range(len(printed(task)))]
+    assert len(printed(task)) < 10_000
+
+
+@pytest.mark.slow
+@pytest.mark.tiers("sandbox", "apiserver")
+def test_lines_lost_to_rotation_are_announced(start_deferred, cluster, namespace, tmp_path):
+    go = tmp_path / "go"
+    flood = "for n in range(120_000): print(n, 'x' * 100)"
+    task = start_deferred(
+        **python(f"print('early')\nwhile not os.path.exists('{go}'): time.sleep(0.1)\n{flood}")
+    )
+    task.wait_for("] early")
+    task.stop_triggerer()
+    go.touch()
+    wait_until(lambda: cluster.list("pods", namespace)[0]["status"]["phase"] == "Succeeded")
+    task.start_triggerer()
+    task.result()
+    assert any("rotated" in text for text in task.warnings)
+    numbers = [int(line.split()[0]) for line in printed(task)[1:]]
+    assert numbers == list(range(numbers[0], 120_000))
+
+
+def test_a_big_job_shows_the_first_pod_of_each_role_and_the_one_that_fails(start_deferred):
+    roles = [Role("ps"), Role("worker", replicas=17)]
+    task = start_deferred("echo hello; [ $VC_TASK_INDEX != 9 ]", roles=roles, allow_failed_pods=True, min_available=1,
+                          overrides={"spec": {"minSuccess": 17}}, fail_fast=False)  # fmt: skip
+    task.result()
+    assert set(re.findall(r"-(\w+-\d+)\] hello", task.log)) == {"ps-0", "worker-0", "worker-9"}
+
+
+def test_roles_can_be_chosen(start_deferred):
+    task = start_deferred("echo hello", roles=[Role("ps"), Role("worker", replicas=2)], log_pods=["worker"])
+    task.result()
+    assert set(re.findall(r"-(\w+-\d+)\] hello", task.log)) == {"worker-0", "worker-1"}
+    assert "the roles are worker" in str(start_deferred("true", log_pods=["wroker"]).failure())
+
+
+def test_with_logs_off_none_is_read(start_deferred, proxy):
+    start_deferred("echo hello", get_logs=False).result()
+    assert proxy.seen(path="/log$") == []

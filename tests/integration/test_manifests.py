@@ -1,0 +1,128 @@
+"""Manifests, from the file to the running pod. tests/spec/ has all that can be judged offline."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from airflow_volcano import Role, VolcanoJobOperator, compat
+from tests.rig.cluster import fresh_name, wait_until
+from tests.rig.jobs import role, vcjob
+
+FOLDER = Path(__file__).parents[1] / "manifests"
+
+
+@pytest.mark.parametrize(
+    ("file", "line"), [("powershell", "] tally"), ("omissions", "] tally"), ("shell-length", "] 5 letters")]
+)
+def test_a_file_as_users_save_it_runs(start_deferred, file, line):
+    task = start_deferred(manifest=FOLDER / f"{file}.yaml")
+    task.result()
+    assert line in task.log
+
+
+def test_a_bad_file_spends_no_retry(start_deferred, proxy):
+    error = start_deferred(manifest=str(FOLDER / "misspelt.yaml")).failure()
+    assert isinstance(error, compat.AirflowFailException)
+    assert "minAvailable" in str(error)
+    assert "there is no file nowhere.yaml" in str(start_deferred(manifest="nowhere.yaml").failure())
+    assert proxy.requests == []
+
+
+def submitted(capsys, context=(), **arguments):
+    operator = VolcanoJobOperator(task_id="job", namespace="ml", **arguments)
+    from tests.rig.tasks import TaskInstance
+
+    ti = TaskInstance("job")
+    ti.id = "the-same"
+    operator.render_template_fields({"ti": ti, "ds": "2026-01-31", **dict(context)})
+    capsys.readouterr()
+    operator.dry_run()
+    printed = capsys.readouterr().out
+    return yaml.safe_load(printed[printed.index("apiVersion") :])
+
+
+def container_of(job):
+    return job["spec"]["tasks"][0]["template"]["spec"]["containers"][0]
+
+
+def test_file_text_and_dict_give_the_same_job(capsys, tmp_path):
+    manifest = vcjob(role("worker", "echo {{ ds }} ${#word}"))
+    (path := tmp_path / "job.yaml").write_text(yaml.safe_dump(manifest))
+
+    jobs = [submitted(capsys, manifest=form) for form in (str(path), path, path.read_text(), manifest)]
+    assert all(job == jobs[0] for job in jobs)
+    assert container_of(jobs[0])["command"][2] == "echo 2026-01-31 ${#word}"
+    assert manifest == vcjob(role("worker", "echo {{ ds }} ${#word}"))
+
+
+def test_values_stay_text_and_are_rendered_once(capsys):
+    env = {"TWICE": "{{ text }}", "YAML": "{a: 1}", "LINE": "{{ ds }}\n"}
+    job = submitted(
+        capsys, {"text": "{{ ds }}"}, image="busybox:1.36", cmds=["cat", "config.yaml"], env_vars=env
+    )
+    assert container_of(job)["command"] == ["cat", "config.yaml"]
+    values = {entry["name"]: entry["value"] for entry in container_of(job)["env"]}
+    assert values == {"TWICE": "{{ ds }}", "YAML": "{a: 1}", "LINE": "2026-01-31\n"}
+
+
+def test_a_role_that_tasks_share_is_rendered_for_each(capsys):
+    shared = Role("worker", cmds=["echo", "{{ ds }}"])
+    for day in ("monday", "tuesday"):
+        job = submitted(capsys, {"ds": day}, image="busybox:1.36", roles=[shared])
+        assert container_of(job)["command"] == ["echo", day]
+
+
+def test_a_jinja_error_names_the_file_and_line(capsys, tmp_path):
+    (path := tmp_path / "job.yaml").write_text("kind: Job\nspec: {{ .Values.spec }}\n")
+    with pytest.raises(compat.AirflowFailException, match=r"job\.yaml, line 2"):
+        submitted(capsys, manifest=path)
+
+
+@pytest.fixture
+def with_companions(cluster):
+    name = fresh_name("counting")
+    yield (FOLDER / "companions.yaml").read_text().replace("counting", name), name
+    wait_until(lambda: cluster.get("queues", name))
+    cluster.delete("queues", name)
+
+
+@pytest.mark.rights("airflow-volcano-companions")
+def test_a_config_map_dies_with_the_job_and_the_queue_stays(
+    start_deferred, with_companions, cluster, namespace
+):
+    task = start_deferred(manifest=with_companions[0])
+    task.result()
+    assert "] hello" in task.log
+    wait_until(lambda: cluster.get("configmaps", "settings-tally", namespace) is None)
+    assert cluster.get("queues", with_companions[1])
+
+
+@pytest.mark.rights("airflow-volcano-companions")
+def test_a_config_map_that_was_there_is_not_taken_over(start_deferred, with_companions, cluster, namespace):
+    theirs = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings-tally"}}
+    before = cluster.create({**theirs, "data": {"GREETING": "theirs"}}, namespace)
+    task = start_deferred(manifest=with_companions[0])
+    task.result()
+    assert any("exists already" in text for text in task.warnings)
+    assert cluster.get("configmaps", "settings-tally", namespace) == before
+
+
+def test_a_job_whose_companion_is_refused_is_removed(start_deferred, proxy, cluster, namespace):
+    proxy.answer(403, method="POST", path="/configmaps$")
+    settings = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}}
+    assert "configmaps" in str(start_deferred(manifest=[settings, vcjob(role("worker", "true"))]).failure())
+    assert cluster.leftovers(namespace) == []
+
+
+def test_a_job_template_in_the_cluster_runs(start_deferred, cluster, namespace):
+    template = {
+        "apiVersion": "flow.volcano.sh/v1alpha1",
+        "kind": "JobTemplate",
+        "metadata": {"name": "nightly"},
+    }
+    cluster.create({**template, "spec": vcjob(role("worker", "echo templated"))["spec"]}, namespace)
+    task = start_deferred(job_template="nightly")
+    task.result()
+    assert "] templated" in task.log
+    assert "no JobTemplate" in str(start_deferred(job_template="weekly").failure())

@@ -1,0 +1,156 @@
+"""The verdict table, with real pods. tests/diagnosis/ holds it against the recorded traces."""
+
+import pytest
+
+from airflow_volcano import compat
+from tests.rig.cluster import wait_until
+from tests.rig.jobs import FOREVER, phase_of, role, running_pods, send_command, vcjob
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left(cluster, namespace):
+    yield
+    assert cluster.leftovers(namespace) == []
+
+
+def test_a_failed_rank_ends_the_gang_and_is_named(start):
+    script = f'[ $RANK = 2 ] && {{ sleep 1; echo "bad batch"; exit 7; }}; {FOREVER}'
+    task = start(script, replicas=3, framework="pytorch")
+    report = str(task.failure())
+    assert f"First to fail: pod {task.job_name()}-worker-1" in report
+    assert "| bad batch" in report
+    assert task.xcom["job_summary"]["failed_pods"] == [f"{task.job_name()}-worker-1"]
+
+
+def test_an_exit_code_can_skip_the_task(start):
+    assert isinstance(start("exit 99", skip_on_exit_code=[99]).failure(), compat.AirflowSkipException)
+
+
+def test_another_exit_code_still_fails_it(start_deferred):
+    assert start_deferred("exit 1", skip_on_exit_code=99).failure().code == "job-terminated"
+
+
+def half_failing(**spec):
+    return vcjob(role("good", "sleep 3", minAvailable=1), role("bad", "exit 7", minAvailable=0), **spec)
+
+
+def test_completed_with_a_failed_pod_is_a_failure(start):
+    error = start(manifest=half_failing(minAvailable=1), fail_fast=False).failure()
+    assert error.code == "failed-pods"
+    assert "-bad-0" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("spec", "arguments"),
+    [({}, {"allow_failed_pods": True}), ({"minSuccess": 1}, {})],
+    ids=["allowed", "minSuccess"],
+)
+def test_a_tolerated_failed_pod_is_named_in_a_warning(start_deferred, spec, arguments):
+    task = start_deferred(manifest=half_failing(minAvailable=1, **spec), **arguments)
+    task.result()
+    assert any("-bad-0" in text and "completed, but" in text for text in task.warnings)
+
+
+def test_workers_that_volcano_kills_on_completion_are_no_failure(start):
+    completes = [{"event": "TaskCompleted", "action": "CompleteJob"}]
+    task = start(manifest=vcjob(role("master", "sleep 1", policies=completes), role("worker", FOREVER, 2)))
+    task.result()
+    assert task.xcom["job_summary"]["failed_pods"] == []
+
+
+def test_a_dead_rank_that_no_policy_handles_frees_the_hardware(start):
+    assert (
+        start(manifest=vcjob(role("dies", "exit 3"), role("blocks", FOREVER))).failure().code == "dead-rank"
+    )
+
+
+def test_a_job_that_volcano_restarts_is_followed_to_its_last_attempt(start):
+    restarts = [{"event": "PodFailed", "action": "RestartJob"}]
+    tasks = role("dies", "echo traceback; sleep 2; exit 3"), role("blocks", FOREVER)
+    task = start(manifest=vcjob(*tasks, policies=restarts, maxRetry=2))
+    assert task.failure().code == "job-failed"
+    assert task.log.count("-dies-0] traceback") == 2
+    assert "is now a new pod" in task.log
+    assert task.xcom["job_summary"]["restarts"] == 2
+
+
+def test_a_crash_loop_ends_at_max_retry(start_deferred):
+    looping = role("worker", "echo crashing; sleep 1; exit 1", pod={"restartPolicy": "OnFailure"})
+    task = start_deferred(manifest=vcjob(looping, maxRetry=1))
+    assert task.failure().code == "crash-loop"
+    assert "] crashing" in task.log
+
+
+@pytest.mark.parametrize(("script", "succeeds"), [("true", True), ("exit 4", False)])
+def test_a_mesh_proxy_that_lives_on_changes_no_verdict(start, script, succeeds):
+    task = role("worker", script, 2)
+    proxy = {"name": "istio-proxy", "image": "busybox:1.36", "command": ["sh", "-c", FOREVER]}
+    task["template"]["spec"]["containers"].append(proxy)
+    attempt = start(manifest=vcjob(task))
+    attempt.wait_for(lambda: attempt.done)
+    assert (attempt.error is None) == succeeds, attempt.error
+
+
+def test_a_job_that_someone_deletes_is_gone(start, cluster, namespace):
+    task = start(FOREVER)
+    task.wait_for("] up")
+    cluster.delete("jobs", task.job_name(), namespace)
+    assert task.failure().code == "job-gone"
+
+
+def test_a_job_deleted_while_no_triggerer_runs_is_gone(start_deferred, cluster, namespace):
+    task = start_deferred(FOREVER)
+    task.stop_triggerer()
+    cluster.delete("jobs", task.job_name(), namespace)
+    task.start_triggerer()
+    assert task.failure().code == "job-gone"
+
+
+@pytest.mark.parametrize(
+    ("script", "succeeds"), [("echo 5 > /airflow/xcom/return.json", True), ("false", False)]
+)
+def test_a_verdict_outlives_a_ttl_of_zero(start, gate, script, succeeds):
+    ttl = {"spec": {"ttlSecondsAfterFinished": 0}}
+    task = start(script, overrides=ttl, env_vars=gate.env, do_xcom_push=True)
+    task.wait_for("config-missing")
+    gate.open()
+    assert task.result() == 5 if succeeds else task.failure().code == "job-terminated"
+
+
+def test_a_pod_deleted_from_outside_ends_the_gang(start, cluster, namespace):
+    task = start(FOREVER, replicas=2)
+    victim = running_pods(cluster, namespace, 2)[1]["metadata"]["name"]
+    task.wait_for(f"{victim}] up")
+    cluster.delete("pods", victim, namespace)
+    assert task.failure().code in ("pod-deleted", "job-terminated")
+
+
+def test_a_job_aborted_from_outside_fails(start_deferred, cluster, namespace):
+    task = start_deferred(FOREVER)
+    task.wait_for("is Running")
+    send_command(cluster, namespace, task.job_name(), "AbortJob")
+    assert task.failure().code == "job-aborted"
+
+
+def test_a_suspended_job_can_be_waited_for(start, gate, cluster, namespace):
+    task = start("echo resumed", env_vars=gate.env, on_abort="wait")
+    task.wait_for("config-missing")
+    send_command(cluster, namespace, task.job_name(), "AbortJob")
+    task.wait_for("[suspended]")
+    wait_until(lambda: phase_of(cluster, namespace, task.job_name()) == "Aborted")
+    gate.open()
+    send_command(cluster, namespace, task.job_name(), "ResumeJob")
+    task.result()
+    assert "] resumed" in task.log
+
+
+def test_an_abort_by_the_jobs_own_policy_is_not_waited_for(start_deferred):
+    aborts = [{"event": "PodFailed", "action": "AbortJob"}]
+    manifest = vcjob(role("dies", "exit 3"), role("blocks", FOREVER), policies=aborts)
+    assert start_deferred(manifest=manifest, on_abort="wait").failure().code == "job-aborted"
+
+
+def test_a_failure_is_seen_though_the_pod_watch_is_silent(start, proxy):
+    proxy.silence(path="/pods$", watch=True, times=None)
+    error = start(manifest=half_failing(minAvailable=1), fail_fast=False).failure()
+    assert error.code == "failed-pods"
