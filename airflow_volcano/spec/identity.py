@@ -97,7 +97,7 @@ def stamp(
         *((f"{companion['kind']} {companion['metadata']['name']}", companion) for companion in namespaced),
     ]
     for _, holder in marked:
-        _forget_earlier_stamp(holder.setdefault("metadata", {}))
+        forget_earlier_stamp(holder.setdefault("metadata", {}))
     spec_hash = digest(job, companions, length=32)
 
     problems = [problem for where, holder in marked for problem in _clashes(where, holder, identity)]
@@ -125,7 +125,7 @@ def stamp(
     return Bundle(job, companions, (*bundle.notes, *notes))
 
 
-def _forget_earlier_stamp(metadata: Obj) -> None:
+def forget_earlier_stamp(metadata: Obj) -> None:
     """An object exported from a job of ours still carries that job's identity and progress."""
     labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
     if TASK_INSTANCE in labels and f"{PREFIX}dag-id" in annotations:

@@ -115,7 +115,7 @@ class Try(logging.Handler):
 
     def _log_here(self, holder):
         # Airflow keeps a logger under either name, by version.
-        vars(holder).update(_log=self._logger, log=self._logger)
+        vars(holder).update(_log=self._logger, _cached_logger=self._logger)
 
     def _fresh_operator(self):
         self._worker = copy.copy(self.operator)
