@@ -65,6 +65,7 @@ class Container:
         self._id = ""
         self._pid: int | None = None
         self._stopping = asyncio.Event()
+        self._nudged = asyncio.Event()
 
     @property
     def exit_code(self) -> int | None:
@@ -94,6 +95,11 @@ class Container:
         finally:
             self.launched.set()
 
+    def use_image(self, image: str) -> None:
+        if image != self.spec.get("image"):
+            self.spec = self.spec | {"image": image}
+            self._nudged.set()
+
     def stop(self, grace: float) -> None:
         """Ask the process to end, and kill it after `grace` seconds."""
         if self._pid and not self._stopping.is_set():
@@ -101,6 +107,7 @@ class Container:
             with suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGTERM)
         self._stopping.set()
+        self._nudged.set()
         asyncio.get_running_loop().call_later(grace, self.kill)
 
     def kill(self) -> None:
@@ -117,21 +124,23 @@ class Container:
 
     async def _get_ready(self) -> Launch | None:
         """Wait until the container can start. None if it was stopped first."""
-        await self._pull()
+        while not self._stopping.is_set() and not await self._pull():
+            await self._nudged.wait()
         root = self._host.directory / self.name
         while not self._stopping.is_set():
             try:
                 root.mkdir(parents=True, exist_ok=True)
                 launch = await self._host.prepare(self.spec, root)
-            except (VolcanoError, OSError) as error:
+            except (VolcanoError, OSError, LookupError, ValueError) as error:
                 self._wait("CreateContainerConfigError", str(error), f"Error: {error}")
                 await happens(self._stopping, 1)
             else:
                 return None if self._stopping.is_set() else launch
         return None
 
-    async def _pull(self) -> None:
-        """Images are ignored, bar those that no registry could have: they wait until they are stopped."""
+    async def _pull(self) -> bool:
+        """Images are ignored, bar those that no registry could have."""
+        self._nudged.clear()
         image = self.spec.get("image", "")
         if not (parts := _IMAGE.fullmatch(image)):
             fault = f'couldn\'t parse image name "{image}": invalid reference format'
@@ -139,7 +148,7 @@ class Container:
             self._host.record("Warning", "InspectFailed", message)
             self._wait("InvalidImageName", message)
         elif not (parts["host"] or "").endswith(".invalid"):
-            return
+            return True
         elif self.spec.get("imagePullPolicy") == "Never":
             message = f'Container image "{image}" is not present with pull policy of Never'
             self._host.record("Warning", "ErrImageNeverPull", message)
@@ -152,10 +161,10 @@ class Container:
             self._host.record("Normal", "Pulling", f'Pulling image "{image}"')
             self._host.record("Warning", "Failed", f'Failed to pull image "{image}": {message}')
             self._wait("ErrImagePull", message)
-            if not await happens(self._stopping, 1):
+            if not await happens(self._nudged, 1):
                 self._host.record("Normal", "BackOff", f'Back-off pulling image "{image}"')
                 self._wait("ImagePullBackOff", f'Back-off pulling image "{image}": ErrImagePull: {message}')
-        await self._stopping.wait()
+        return False
 
     def _wait(self, reason: str, message: str, warning: str = "") -> None:
         if self.state != (state := {"waiting": {"reason": reason, "message": message}}):
@@ -183,6 +192,7 @@ class Container:
         return not await happens(self._stopping, 0.1)
 
     async def _run_once(self, launch: Launch) -> None:
+        (self._host.directory / f"{self.name}.{self._runs - 2}.log").unlink(missing_ok=True)
         log = Log(self._host.directory / f"{self.name}.{self._runs}.log")
         started = now()
         try:

@@ -71,7 +71,7 @@ def objection(node: Json, pod_spec: Json) -> str | None:
 
 
 def _holds(rule: Json, labels: Mapping[str, str]) -> bool:
-    value, operator = labels.get(rule["key"]), rule["operator"]
+    value, operator = labels.get(rule["key"]), str(rule["operator"])
     if operator in ("In", "NotIn"):
         return (value in rule["values"]) == (operator == "In")
     if operator in ("Exists", "DoesNotExist"):

@@ -101,7 +101,7 @@ def _hosts(job: Json) -> dict[str, list[str]]:
 
 
 def _host_variables(job: Json) -> dict[str, str]:
-    variables = {}
+    variables: dict[str, str] = {}
     for role, hosts in _hosts(job).items():
         stem = f"VC_{role.replace('-', '_').upper()}"
         variables |= {f"{stem}_HOSTS": ",".join(hosts), f"{stem}_NUM": str(len(hosts))}

@@ -13,6 +13,7 @@ from .client import Api, Json, dig, doomed, key, now, uid
 from .containers import Container, happens
 from .machine import Machine
 from .phases import ENDED, pod_phase
+from .templates import containers
 
 #: The kubelet gives a process this long even when its pod was deleted by force.
 _LEAST_GRACE = 2
@@ -49,6 +50,8 @@ class RunningPod:
     def update(self, pod: Json | None) -> None:
         """Take note of the pod's new state in the API, or that it is gone."""
         self.pod = pod or self.pod
+        for each in containers(self.pod["spec"]):
+            self.containers[each["name"]].use_image(each.get("image", ""))
         if not pod:
             self._stop(0)
         elif doomed(pod):
@@ -115,7 +118,7 @@ class RunningPod:
                     self._volumes[name] = await volumes.provide(
                         self._api, self.machine, self.pod, volume, place
                     )
-                except (VolcanoError, OSError) as error:
+                except (VolcanoError, OSError, LookupError, ValueError) as error:
                     if complaint != (complaint := f'MountVolume.SetUp failed for volume "{name}" : {error}'):
                         self.record("Warning", "FailedMount", complaint)
                     await happens(self._stopping, 1)

@@ -19,7 +19,7 @@ _QUOTA_NAMES = ("cpu", "memory", "ephemeral-storage")
 def defaulted(job: Json) -> Json:
     """The job with the defaults of Volcano's webhook, which a bare API server doesn't have."""
     spec = job.get("spec") or {}
-    tasks = [
+    tasks: list[Json] = [
         {"replicas": 0, "minAvailable": task.get("replicas", 0), **task}
         | {"name": task.get("name") or f"default{position}", "maxRetry": task.get("maxRetry") or 3}
         for position, task in enumerate(spec.get("tasks") or [])
