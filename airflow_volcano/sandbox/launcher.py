@@ -48,6 +48,7 @@ class Sandbox:
             process = subprocess.Popen(
                 [sys.executable, "-m", "airflow_volcano.sandbox"],
                 stdin=subprocess.PIPE,
+                cwd=folder,  # `-m` imports from here, and a project may have a secrets.py of its own
                 start_new_session=True,
             )
             stack.callback(_stop, process)

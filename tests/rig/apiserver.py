@@ -5,6 +5,7 @@
         ...  # use server.cluster.user_kubeconfig, then count server.audited()
 
 The programs come from the folder $KUBE_BIN, or from conda-forge. The CRDs come from the folder $VOLCANO_CRDS.
+Where `setpriv` exists, the programs die with the thread that started them, however it ends.
 """
 
 import asyncio

@@ -107,7 +107,9 @@ def test_a_sandbox_ends_with_the_process_that_made_it(start, long_pod):
     parent.communicate(timeout=120)
 
 
-def test_a_sandbox_has_the_nodes_it_is_given():
+def test_a_sandbox_has_the_nodes_it_is_given_and_none_of_the_users_modules(tmp_path, monkeypatch):
+    (tmp_path / "secrets.py").write_text("PASSWORD = 1")
+    monkeypatch.chdir(tmp_path)
     with Sandbox([Node("big", {"pool": "a100"}, {"cpu": "64", "nvidia.com/gpu": "8"})]) as sandbox:
         [node] = Cluster("sandbox", sandbox.kubeconfig).list("nodes")
     assert node["metadata"]["labels"]["pool"] == "a100"
