@@ -57,7 +57,6 @@ with DAG("count_primes", schedule=None, tags=["volcano"], doc_md=__doc__) as dag
         framework="pytorch",  # For RANK, WORLD_SIZE and MASTER_ADDR. PyTorch itself isn't needed.
         container_resources={"cpu": "100m", "memory": "128Mi"},
         do_xcom_push=True,
-        deferrable=True,
     )
 
     @task
