@@ -1,0 +1,1 @@
+"""`@task.volcano`: a Python function as a gang."""
