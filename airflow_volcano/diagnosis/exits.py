@@ -95,8 +95,5 @@ def disruption(pod: Pod) -> Ending | None:
     return None
 
 
-DELETED = Ending(
-    "pod-deleted",
-    "was deleted from outside the job",
-    "The cluster's audit log says by whom. " + _SURVIVE,
-)
+ASK_THE_AUDIT_LOG = "The cluster's audit log says who did it."
+DELETED = Ending("pod-deleted", "was deleted from outside the job", f"{ASK_THE_AUDIT_LOG} {_SURVIVE}")

@@ -35,12 +35,12 @@ _NOT_THE_PODS_DOING = {
 def first_failure(roster: Roster) -> Member | None:
     """The pod whose end the others' followed from."""
     current, earlier = list(roster.members.values()), list(roster.replaced)
-    killed = min((m for m in current if m.fate == "killed"), key=lambda m: m.order, default=None)
+    killed = _first_killed(roster)
     # Telling a lone deletion from Volcano's sweep takes a look at every peer, so only the first is tried.
     suspects = [m for m in current if _came_to_harm(m) or (m is killed and _deleted_alone(m, roster))]
-    if not suspects and (looping := [m for m in current if _crash_loops(m)]):
+    if not suspects and (looping := [m for m in current if _crash_loops(m, roster)]):
         return max(looping, key=lambda m: (m.pod.restarts, -m.order))
-    earlier = [m for m in earlier if _came_to_harm(m) or _crash_loops(m) or _deleted_alone(m, roster)]
+    earlier = [m for m in earlier if _came_to_harm(m) or _crash_loops(m, roster) or _deleted_alone(m, roster)]
     anchor = min(suspects, key=_end) if suspects else max(earlier, key=_end, default=None)
     if anchor is None:
         return None
@@ -58,8 +58,10 @@ def why_failed(snapshot: Snapshot, verdict: Verdict, last_lines: Sequence[str] =
         return Cause(verdict.code, summary, details, verdict.remedy or _NOT_THE_PODS_DOING[verdict.code])
     if verdict.account:
         # Such a controller deletes pods as a matter of course, so only harm is worth telling.
-        harmed = first if first and (_came_to_harm(first) or _crash_loops(first)) else None
-        details = lines(map(verbatim, verdict.account), harmed and _account(harmed, roster, last_lines))
+        harmed = first if first and (_came_to_harm(first) or _crash_loops(first, roster)) else None
+        details = lines(
+            map(verbatim, verdict.account), _account(harmed, roster, last_lines) if harmed else None
+        )
         return Cause(verdict.code, summary, details, verdict.remedy)
     if refusal := _what_volcano_gave_up_on(snapshot):
         summary = f"{summary}: Volcano gave up on it"
@@ -67,30 +69,46 @@ def why_failed(snapshot: Snapshot, verdict: Verdict, last_lines: Sequence[str] =
     command = _last_action(snapshot, "CommandIssued") if job.at_rest else None
     if command and (first is None or first.fate != "failed"):
         told = f"No pod had failed: it was sent the command {command}, as vcctl does."
-        return Cause(
-            verdict.code, summary, (told,), verdict.remedy or "The cluster's audit log says by whom."
-        )
-    if first is None:
-        action = _last_action(snapshot, "ExecuteAction")
-        why = (
-            f"One of the job's policies asked for {action}." if action else "It may have been deleted since."
-        )
-        return Cause(verdict.code, summary, (f"No failed pod was seen. {why}",), verdict.remedy)
+        return Cause(verdict.code, summary, (told,), verdict.remedy or exits.ASK_THE_AUDIT_LOG)
+    action = _last_action(snapshot, "ExecuteAction")
+    if first := first or (_trigger_of_policy(roster) if action else None):
+        return _blame(first, snapshot, verdict, summary, last_lines)
+    why = f"One of its policies asked for {action}." if action else "It may have been deleted since."
+    return Cause(verdict.code, summary, (f"No failed pod was seen. {why}",), verdict.remedy)
+
+
+def _blame(
+    first: Member, snapshot: Snapshot, verdict: Verdict, summary: str, last_lines: Sequence[str]
+) -> Cause:
+    roster = snapshot.roster
     ending = _ending(first)
     details = lines(_account(first, roster, last_lines), _aftermath(first, roster), _history(first, snapshot))
     remedy = ending.remedy or f"Start with the output of {first.pod.name}, above in this log."
+    if verdict.code.startswith("job-"):
+        # The first line is the one that gets read, and "was terminated" alone points away from the pod.
+        summary = f"{summary} after pod {first.pod.name} {ending.story.partition(' (')[0]}"
     # The advice on waiting for a suspended job is of no use when a pod's failure aborted it.
     if verdict.remedy and verdict.code != "job-aborted":
         remedy = f"{remedy} {verdict.remedy}"
     return Cause(ending.code or verdict.code, summary, details, remedy)
 
 
+def _trigger_of_policy(roster: Roster) -> Member | None:
+    """A policy that fires while every pod runs was fired by a deletion, however soon the sweep followed."""
+    first = _first_killed(roster)
+    return first if first and first.pod.started and not roster.count("succeeded") else None
+
+
+def _first_killed(roster: Roster) -> Member | None:
+    return min((m for m in roster.members.values() if m.fate == "killed"), key=_end, default=None)
+
+
 def _came_to_harm(member: Member) -> bool:
     return member.fate == "failed" or (member.fate == "killed" and member.pod.disruption is not None)
 
 
-def _crash_loops(member: Member) -> bool:
-    return member.fate != "succeeded" and member.pod.restarts > 0
+def _crash_loops(member: Member, roster: Roster) -> bool:
+    return member.fate != "succeeded" and roster.restarts_since_all_started(member.pod) > 0
 
 
 def _deleted_alone(member: Member, roster: Roster) -> bool:

@@ -32,6 +32,7 @@ def test_the_first_to_fail_is_told_from_those_that_followed_and_those_that_were_
     scene.pod(1, exited(1, 71))
     scene.pod(2, exited(143, 73), deleted=72)
     cause = report(scene, ["step 41", "", "Segmentation fault"])
+    assert cause.summary == "Job ml/train failed after pod train-worker-3 exited with code 139"
     assert cause.details == (
         "First to fail: pod train-worker-3 on node gpu-3, whose container main exited with code 139 "
         "(SIGSEGV, a segmentation fault).",
@@ -67,6 +68,16 @@ def test_a_pod_deleted_by_hand_is_blamed_for_a_peer_that_dies_within_the_second(
     scene.pod(1, running(), deleted=60)
     scene.pod(0, exited(1, 60))
     assert (report(scene).code, first_failure(scene.roster).pod.name) == ("pod-deleted", "train-worker-1")
+
+
+@pytest.mark.parametrize("replicas", [1, 3])
+def test_a_deletion_that_fires_a_policy_within_the_second_is_still_named(replicas):
+    scene = started(replicas)
+    for index in reversed(range(replicas)):
+        scene.pod(index, exited(143, 60), deleted=60, gone=True)
+    assert report(scene).code == "job-failed"
+    scene.event(scene.job, "ExecuteAction", "Start to execute action TerminateJob ", at=60)
+    assert report(scene).summary.endswith(f"train-worker-{replicas - 1} was deleted from outside the job")
 
 
 def test_an_old_suspension_is_not_blamed_for_an_eviction():
@@ -115,6 +126,13 @@ def test_a_slow_sweep_over_a_large_gang_blames_nobody():
     scene = started(200)
     for index in range(200):
         scene.pod(index, exited(143, 61 + index // 20), deleted=60 + index // 20, gone=True)
+    assert first_failure(scene.roster) is None
+
+
+def test_restarts_from_before_the_gang_was_up_blame_nobody():
+    scene = Scene(phase="Running", pod={"restartPolicy": "OnFailure"})
+    scene.pod(0, running(), container={"restartCount": 2, "lastState": exited(255, 1)})
+    scene.pod(1, running())
     assert first_failure(scene.roster) is None
 
 
