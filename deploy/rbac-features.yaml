@@ -37,6 +37,19 @@ rules:
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [create, get]
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list]
+  # For the stock operators inside the group.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, get, patch, delete]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, get, delete]
+  - apiGroups: [batch]
+    resources: [jobs/status]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -46,6 +59,29 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
+  name: airflow-volcano-pod-groups
+subjects:
+  - kind: ServiceAccount
+    name: airflow-volcano
+    namespace: airflow
+---
+# VolcanoPodGroup, for the overhead that a RuntimeClass adds to each pod.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: airflow-volcano-pod-groups
+rules:
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: airflow-volcano-pod-groups
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
   name: airflow-volcano-pod-groups
 subjects:
   - kind: ServiceAccount
@@ -90,6 +126,10 @@ rules:
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainingruntimes]
     verbs: [get]
+  # Trainer recreates a PodGroup that is deleted, so that of a kept job is emptied.
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -137,7 +177,7 @@ metadata:
 rules:
   - apiGroups: [scheduling.volcano.sh]
     resources: [queues]
-    verbs: [create, patch, delete]
+    verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -147,6 +187,34 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: airflow-volcano-queues
+subjects:
+  - kind: ServiceAccount
+    name: airflow-volcano
+    namespace: airflow
+---
+# Optional for a sweep: see whether the owner of someone else's PodGroup is still there.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: airflow-volcano-sweep
+  namespace: airflow
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: airflow-volcano-sweep
+  namespace: airflow
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: airflow-volcano-sweep
 subjects:
   - kind: ServiceAccount
     name: airflow-volcano

@@ -1,0 +1,218 @@
+"""A live Airflow for tests, and a client for its REST API that is the same on 2.11 and 3."""
+
+import ast
+import json
+import os
+import secrets
+from collections import namedtuple
+from contextlib import closing, contextmanager, suppress
+from urllib.parse import quote
+
+import httpx
+import psutil
+import sqlalchemy
+from sqlalchemy.engine import make_url
+
+from airflow_volcano.cli.local_airflow import LocalAirflow
+
+FINAL = ("success", "failed", "skipped", "upstream_failed")
+Status = namedtuple("Status", "state try_number pid")
+
+SETTINGS = {
+    "AIRFLOW__CORE__PARALLELISM": "32",
+    "AIRFLOW__CORE__MAX_ACTIVE_TASKS_PER_DAG": "64",
+    "AIRFLOW__CORE__DEFAULT_TASK_RETRY_DELAY": "1",
+    "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "2",
+    "AIRFLOW__SCHEDULER__MAX_DAGRUNS_PER_LOOP_TO_SCHEDULE": "64",
+    "AIRFLOW__SCHEDULER__SCHEDULE_AFTER_TASK_EXECUTION": "False",
+    "AIRFLOW__DATABASE__SQL_ALCHEMY_MAX_OVERFLOW": "-1",
+    "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "15",
+}
+
+LOCAL_SETTINGS = """
+import os, sys
+
+# Workers are forked from the scheduler. What it has imported, each task need not import again.
+if "scheduler" in sys.argv:
+    import aiohttp, kubernetes.config
+
+# As in production, workers and triggerers don't share their files: each has its own ~.
+os.environ["HOME"] = os.environ["AIRFLOW_HOME"] + ("/triggerer" if "triggerer" in sys.argv else "/worker")
+"""
+
+
+@contextmanager
+def database():
+    """A fresh database on the PostgreSQL of $LIVE_DATABASE_URL. Without it, None: SQLite."""
+    if not (server := os.environ.get("LIVE_DATABASE_URL")):
+        yield None
+        return
+    import psycopg2
+
+    name = f"airflow_{secrets.token_hex(4)}"
+    with closing(psycopg2.connect(server)) as admin:
+        admin.autocommit = True
+        admin.cursor().execute(f"CREATE DATABASE {name}")
+        try:
+            url = make_url(server).set(drivername="postgresql+psycopg2", database=name)
+            # Airflow's configuration would read a percent sign as a reference to another setting.
+            yield url.render_as_string(hide_password=False).replace("%2F", "/")
+        finally:
+            admin.cursor().execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextmanager
+def live_airflow(folder, env=None):
+    """A running Airflow with its home and an empty DAG folder under `folder`."""
+    (dags := folder / "dags").mkdir(exist_ok=True)
+    (config := folder / "home/config").mkdir(parents=True)
+    (config / "airflow_local_settings.py").write_text(LOCAL_SETTINGS)
+    for part in ("worker", "triggerer"):
+        (folder / "home" / part).mkdir()
+    with (
+        database() as url,
+        LocalAirflow(folder / "home", dags, {**SETTINGS, **(env or {})}, database_url=url) as airflow,
+        closing(Rest(airflow, dags)) as rest,
+    ):
+        yield rest
+
+
+class Rest:
+    def __init__(self, airflow, dags):
+        self.airflow, self.dags = airflow, dags
+        self.v3 = airflow.major >= 3
+        url = airflow.env["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"]
+        self._database = sqlalchemy.create_engine(url)
+        self._http = httpx.Client(
+            base_url=f"{airflow.url}/api/{'v2' if self.v3 else 'v1'}",
+            timeout=180,
+            trust_env=False,
+            # A kept connection may be closed by the server just as we send on it.
+            limits=httpx.Limits(max_keepalive_connections=0),
+        )
+        if self.v3:
+            login = {"username": airflow.username, "password": airflow.password}
+            token = self.call("POST", f"{airflow.url}/auth/token", json=login)["access_token"]
+            self._http.headers["Authorization"] = f"Bearer {token}"
+        else:
+            # A session, since checking the password costs a third of a second on every request.
+            form = self._http.get(f"{airflow.url}/login/").text
+            token = form.partition('name="csrf_token"')[2].partition('value="')[2].partition('"')[0]
+            login = {"username": airflow.username, "password": airflow.password, "csrf_token": token}
+            self._http.post(f"{airflow.url}/login/", data=login)
+
+    def close(self):
+        self._http.close()
+        self._database.dispose()
+
+    def rows(self, query, **values):
+        """For polling. Dozens of tests that did so over REST would take both cores."""
+        with self._database.begin() as connection:
+            return connection.execute(sqlalchemy.text(query), values).all()
+
+    def call(self, method, path, **options):
+        """The answer's JSON, or None for a GET of something that isn't there yet."""
+        answer = self._http.request(method, path, headers={"Accept": "application/json"}, **options)
+        if method == "GET" and answer.status_code == 404:
+            return None
+        if answer.is_error:
+            raise httpx.HTTPStatusError(
+                f"{method} {path}: {answer.status_code} {answer.text}",
+                request=answer.request,
+                response=answer,
+            )
+        return answer.json()
+
+    def add_dag(self, dag_id, source):
+        draft = self.dags / f"{dag_id}.draft"
+        draft.write_text(source)
+        draft.rename(draft.with_suffix(".py"))
+
+    def has_dag(self, dag_id):
+        for filename, trace in self.rows("SELECT filename, stacktrace FROM import_error"):
+            assert not filename.endswith(f"{dag_id}.py"), trace
+        return bool(self.rows("SELECT 1 FROM serialized_dag WHERE dag_id = :id", id=dag_id))
+
+    def add_connection(self, conn_id, extra, conn_type="volcano"):
+        body = {"connection_id": conn_id, "conn_type": conn_type, "extra": json.dumps(extra)}
+        self.call("POST", "/connections", json=body)
+
+    def add_variable(self, key, value):
+        self.call("POST", "/variables", json={"key": key, "value": value})
+
+    def trigger(self, dag_id, run_id="run", conf=None):
+        body = {"dag_run_id": run_id, "conf": conf or {}, **({"logical_date": None} if self.v3 else {})}
+        self.call("POST", f"/dags/{dag_id}/dagRuns", json=body)
+        return Run(self, dag_id, run_id)
+
+
+class Run:
+    """One DAG run."""
+
+    def __init__(self, rest, dag_id, run_id):
+        self._rest, self.dag_id, self.run_id = rest, dag_id, run_id
+        self._path = f"/dags/{dag_id}/dagRuns/{quote(run_id)}"
+
+    @property
+    def state(self):
+        query = "SELECT state FROM dag_run WHERE dag_id = :dag AND run_id = :run"
+        return self._rest.rows(query, dag=self.dag_id, run=self.run_id)[0][0]
+
+    def status(self, task_id, map_index=-1):
+        rows = self._rest.rows(
+            "SELECT state, try_number, pid FROM task_instance "
+            "WHERE dag_id = :dag AND run_id = :run AND task_id = :task AND map_index = :index",
+            dag=self.dag_id,
+            run=self.run_id,
+            task=task_id,
+            index=map_index,
+        )
+        return Status(*rows[0]) if rows else Status(None, 0, None)
+
+    def signal_worker(self, task_id, number):
+        """Signal the process that runs the task. False if there is none just now."""
+        state, _, pid = self.status(task_id)
+        if state == "running" and pid:
+            with suppress(psutil.NoSuchProcess):
+                if (worker := psutil.Process(pid)) in self._rest.airflow.processes("scheduler"):
+                    worker.send_signal(number)
+                    return True
+        return False
+
+    def mark(self, task_id, state, map_index=None):
+        body = {"new_state": state, **({} if self._rest.v3 else {"dry_run": False})}
+        index = "" if map_index is None else f"/{map_index}"
+        self._rest.call("PATCH", f"{self._path}/taskInstances/{task_id}{index}", json=body)
+
+    def mark_run(self, state):
+        self._rest.call("PATCH", self._path, json={"state": state})
+
+    def clear(self, task_id):
+        body = {
+            "dag_run_id": self.run_id,
+            "task_ids": [task_id],
+            "dry_run": False,
+            "only_failed": False,
+            "reset_dag_runs": True,
+        }
+        self._rest.call("POST", f"/dags/{self.dag_id}/clearTaskInstances", json=body)
+
+    def xcom(self, task_id, key, map_index=-1):
+        path = f"{self._path}/taskInstances/{task_id}/xcomEntries/{key}"
+        entry = self._rest.call("GET", path, params={"map_index": map_index, "stringify": False})
+        return entry and entry["value"]
+
+    def log(self, task_id, attempt=1, map_index=-1):
+        """The task's log as the UI gets it: the worker's and the triggerer's lines together."""
+        path = f"{self._path}/taskInstances/{task_id}/logs/{attempt}"
+        answer = self._rest.call("GET", path, params={"full_content": True, "map_index": map_index})
+        if not answer:
+            return ""
+        if not self._rest.v3:
+            return "\n".join(text for _host, text in ast.literal_eval(answer["content"]))
+        return "\n".join(_text(record) for record in answer["content"])
+
+
+def _text(record):
+    errors = (f"{error['exc_type']}: {error['exc_value']}" for error in record.get("error_detail") or ())
+    return "\n".join([record["event"], *errors])

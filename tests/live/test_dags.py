@@ -1,0 +1,94 @@
+"""Mapping, secrets and connections, through a real scheduler, worker and triggerer."""
+
+import secrets
+import shutil
+
+import pytest
+
+from tests.live.rig import FINAL
+from tests.live.scene import TASK, both_modes, eventually
+
+pytestmark = [pytest.mark.live, pytest.mark.timeout(1500)]
+
+
+@both_modes
+def test_each_mapped_task_has_its_own_job_log_and_verdict(scene, deferrable):
+    gang = scene.arguments('echo "my code is $1"; exit "$1"')
+    scene.start(**gang, deferrable=deferrable, expand={"arguments": [["sh", "0"], ["sh", "7"], ["sh", "0"]]})
+    states = lambda: [scene.run.status(TASK, index).state for index in range(3)]  # noqa: E731
+    eventually(lambda: all(state in FINAL for state in states()))
+    assert states() == ["success", "failed", "success"]
+    scene.nothing_is_left()
+    for index, code in enumerate([0, 7, 0]):
+        (job,) = scene.witness.jobs(map_index=str(index))
+        assert scene.run.xcom(TASK, "job_uid", index) == job.uid
+        assert f"] my code is {code}" in scene.run.log(TASK, map_index=index)
+
+
+def test_marking_one_mapped_task_spares_the_others(scene):
+    scene.start(deferrable=True, expand={"arguments": [["first"], ["second"]]})
+    eventually(lambda: len(scene.proxy.streams(path="/log$")) == 4)
+    scene.run.mark(TASK, "failed", map_index=1)
+    eventually(lambda: scene.witness.jobs(map_index="1")[0].stopped_at)
+    scene.release()
+    eventually(lambda: scene.run.status(TASK, 0).state in FINAL)
+    assert scene.run.status(TASK, 0).state == "success"
+    scene.nothing_is_left()
+
+
+@both_modes
+def test_a_secret_that_a_pod_prints_is_masked(scene, deferrable):
+    secret, key = secrets.token_hex(12), f"api_key_{secrets.token_hex(4)}"
+    scene.rest.add_variable(key, secret)
+    gang = scene.arguments('echo "it is $KEY, really"; exit 1')
+    gang["env_vars"]["KEY"] = f"{{{{ var.value.{key} }}}}"
+    scene.start(**gang, deferrable=deferrable)
+    scene.ends("failed")
+    assert secret not in scene.logged("] it is ***, really")
+    logs = [
+        *scene.rest.airflow.home.glob("*.log"),
+        *scene.rest.airflow.home.glob(f"logs/*{scene.dag_id}/**/*.log*"),
+    ]
+    assert [file for file in logs if secret.encode() in file.read_bytes()] == []
+
+
+@both_modes
+def test_a_kubernetes_connection_with_extras_works_alike_in_both_modes(scene, deferrable):
+    """S35 and S36."""
+    extra = {"kube_config": scene.proxy.kubeconfig.read_text(), "disable_tcp_keepalive": True}
+    scene.start(deferrable=deferrable, conn_type="kubernetes", extra=extra)
+    scene.followed()
+    assert scene.proxy.token not in str(scene.rest.rows("SELECT kwargs FROM trigger"))
+    scene.release()
+    scene.ends("success")
+    assert scene.proxy.token not in scene.logged("] all done")
+
+
+def test_a_kubeconfig_that_the_triggerer_lacks_is_named_and_the_job_removed(scene):
+    """S35."""
+    shutil.copy(scene.proxy.kubeconfig, scene.rest.airflow.home / "worker/only-here")
+    scene.start(deferrable=True, extra={"kube_config_path": "~/only-here"})
+    scene.ends("failed")
+    assert len(scene.jobs) == 1
+    assert "triggerer" in scene.logged("~/only-here does not exist").rpartition("does not exist")[2]
+
+
+def test_a_trigger_that_meets_nonsense_leaves_nothing_running(scene):
+    scene.start(deferrable=True)
+    job = scene.followed()
+    nonsense = scene.proxy.answer(200, body={"items": [7], "metadata": 7}, watch=False, path="/jobs")
+    scene.proxy.expire_streams()
+    scene.until(lambda: nonsense.hits)
+    scene.release()
+    eventually(lambda: scene.status.state in FINAL)
+    scene.nothing_is_left()
+    assert job.succeeded or scene.status.state == "failed"
+
+
+def test_a_trigger_that_airflow_fails_leaves_nothing_running(scene):
+    scene.start(deferrable=True)
+    scene.followed()
+    # Airflow then resumes the task with no event, just as it does when a trigger raises.
+    expire = "UPDATE task_instance SET trigger_timeout = start_date WHERE dag_id = :dag RETURNING 1"
+    assert scene.rest.rows(expire, dag=scene.dag_id)
+    scene.ends("failed")

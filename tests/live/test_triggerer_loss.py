@@ -1,0 +1,49 @@
+"""A triggerer stalls, so that its triggers move while it lives. Then its successor is killed."""
+
+import pytest
+
+from tests.live.scene import TASK
+from tests.live.stage import Stage
+
+pytestmark = [pytest.mark.live, pytest.mark.timeout(1500)]
+
+
+def hand_over(scene):
+    scene.together(Stage.freeze_triggerer)
+    scene.together(Stage.start_triggerer)
+    # Both triggerers now hold a stream of each pod's log.
+    scene.followed(streams=4)
+    scene.together(Stage.thaw_triggerer)
+    scene.until(lambda: len(scene.proxy.streams(path="/log$")) == 2)
+    scene.together(Stage.stop_triggerer)
+
+
+def crash(scene):
+    scene.together(Stage.kill_triggerer)
+    scene.until(lambda: not scene.proxy.streams())
+    scene.together(Stage.start_triggerer)
+    scene.followed()
+
+
+def test_the_job_is_untouched_and_the_task_succeeds(scene):
+    scene.start(deferrable=True)
+    job = scene.followed()
+    hand_over(scene)
+    assert not scene.proxy.seen("DELETE")
+    crash(scene)
+    assert not scene.proxy.seen("DELETE")
+    scene.release()
+    scene.ends("success")
+    assert scene.jobs == [job]
+    log = scene.logged("] all done")
+    assert log.count("] all done") == 2
+    assert log.count("] at work") == 2 or "may repeat" in log
+
+
+def test_marking_the_task_afterwards_still_removes_the_job(scene):
+    scene.start(deferrable=True)
+    scene.followed()
+    hand_over(scene)
+    crash(scene)
+    scene.run.mark(TASK, "failed")
+    scene.ends("failed")

@@ -1,0 +1,181 @@
+"""The triggerer is stopped in an orderly way, things happen while it is away, and another starts."""
+
+import re
+import time
+from datetime import timedelta
+
+import pytest
+
+from tests.live.rig import FINAL
+from tests.live.scene import PRELUDE, TASK, both_modes, eventually
+from tests.live.stage import Stage
+
+pytestmark = [pytest.mark.live, pytest.mark.timeout(1500)]
+LIMIT = 60
+
+
+def test_the_job_is_untouched_and_the_log_goes_on(scene):
+    """S2."""
+    scene.start(deferrable=True)
+    job = scene.followed()
+    scene.together(Stage.stop_triggerer)
+    scene.together(Stage.start_triggerer)
+    scene.followed()
+    assert not scene.proxy.seen("DELETE")
+    scene.release()
+    scene.ends("success")
+    assert scene.jobs == [job]
+    log = scene.logged("] all done")
+    assert (log.count("] at work"), log.count("] all done")) == (2, 2)
+
+
+@pytest.mark.parametrize(("code", "state"), [(0, "success"), (1, "failed")])
+def test_a_job_that_ends_meanwhile_gets_its_verdict(scene, code, state):
+    scene.start(deferrable=True)
+    job = scene.followed()
+    scene.together(Stage.stop_triggerer)
+    scene.release(code)
+    eventually(lambda: job.stopped_at)
+    scene.together(Stage.start_triggerer)
+    scene.ends(state)
+
+
+def test_marking_meanwhile_removes_the_job_afterwards(scene):
+    if scene.rest.airflow.version < "3.3":
+        pytest.skip("older Airflow drops the trigger unseen: see docs/guarantees.md")
+    scene.start(deferrable=True)
+    scene.followed()
+    scene.together(Stage.stop_triggerer)
+    scene.run.mark(TASK, "failed")
+    scene.together(Stage.start_triggerer)
+    scene.ends("failed")
+
+
+def test_clearing_meanwhile_gives_exactly_one_fresh_job(scene):
+    scene.start(deferrable=True)
+    first = scene.followed()
+    scene.together(Stage.stop_triggerer)
+    scene.run.clear(TASK)
+    scene.until(lambda: len(scene.jobs) == 2)
+    scene.together(Stage.start_triggerer)
+    second = scene.followed(attempt=2)
+    scene.release()
+    scene.ends("success", attempt=2)
+    assert scene.jobs == [first, second]
+    assert not first.succeeded
+
+
+def times_out_across_the_restart(scene, code):
+    job = scene.until(
+        lambda: scene.jobs and (scene.proxy.streams() or scene.jobs[0].stopped_at) and scene.jobs[0]
+    )
+    scene.together(Stage.stop_triggerer)
+    eventually(lambda: time.time() > job.created_at + LIMIT * 2 / 3)
+    scene.together(Stage.start_triggerer)
+    restarted = time.time()
+    eventually(lambda: scene.status.state in FINAL and job.stopped_at)
+    assert scene.status.state == "failed"
+    scene.logged(code)
+    late = job.stopped_at - max(job.created_at + LIMIT, restarted)
+    scene.story.append(f"{code}: stopped {late:+.1f} s from the limit")
+    # A clock that began again with the triggerer would run until then.
+    assert job.stopped_at < restarted + LIMIT - 5
+    return job
+
+
+@both_modes
+def test_execution_timeout_is_not_reset(scene, deferrable):
+    """S3."""
+    began = time.time()
+    scene.start(deferrable=deferrable, execution_timeout=timedelta(seconds=LIMIT))
+    assert times_out_across_the_restart(scene, "execution-timeout").stopped_at > began + LIMIT
+    scene.nothing_is_left()
+
+
+@both_modes
+def test_startup_timeout_is_not_reset(scene, deferrable):
+    stuck = {"name": "stuck", "image": "busybox:1.36", "command": ["sh", "-c", f"{PRELUDE}await never"]}
+    began = time.time()
+    gang = scene.arguments(initContainers=[stuck])
+    scene.start(**gang, deferrable=deferrable, startup_timeout_seconds=LIMIT)
+    assert times_out_across_the_restart(scene, "startup-timeout").stopped_at > began + LIMIT
+    scene.nothing_is_left()
+
+
+@both_modes
+def test_a_kept_job_that_timed_out_in_its_queue_never_starts(scene, deferrable):
+    """S4."""
+    cluster, queue = scene.cluster, scene.cluster.make_queue(capability={"cpu": "10m"})
+    began = time.time()
+    scene.start(
+        deferrable=deferrable,
+        queue_name=queue,
+        container_resources={"cpu": "10m"},
+        schedule_timeout_seconds=LIMIT,
+        on_finish_action="keep_job",
+    )
+    job = times_out_across_the_restart(scene, "schedule-timeout")
+    assert job.stopped_at > began + LIMIT
+
+    # The same job, submitted later, runs once there is room. Ours would have come first.
+    cluster.patch("queues", queue, None, {"spec": {"capability": {"cpu": "100m"}}})
+    kept = cluster.get("jobs", job.name, scene.namespace)
+    for role in kept["spec"]["tasks"]:
+        del role["template"]["metadata"]
+    scene.release()
+    header = {"apiVersion": kept["apiVersion"], "kind": "Job", "metadata": {"name": "later"}}
+    cluster.create({**header, "spec": kept["spec"]}, scene.namespace)
+    eventually(lambda: any(later.succeeded for later in scene.witness.jobs()))
+    assert not job.pods
+
+
+def test_a_late_trigger_reports_no_timeout_for_a_job_that_started_in_time(scene):
+    """S5."""
+    scene.together(Stage.stop_triggerer)
+    scene.start(deferrable=True, schedule_timeout_seconds=1, startup_timeout_seconds=1)
+
+    def running():
+        return [pod["status"].get("phase") for pod in scene.cluster.list("pods", scene.namespace)].count(
+            "Running"
+        )
+
+    scene.until(lambda: running() == 2 and time.time() > scene.jobs[0].created_at + 5)
+    scene.together(Stage.start_triggerer)
+    scene.followed()
+    scene.release()
+    scene.ends("success")
+
+
+def test_no_line_is_lost_or_repeated_over_cut_connections_and_the_restart(scene):
+    # The pods print slowly from line 6,001 on, so that the triggerer stops and starts amid their output.
+    script = """say() { seq "$1" "$2" | sed 's/^/line /'; }
+    say 1 3000; await second; say 3001 6000
+    at=6001
+    until [ -e "$GATE/end" ] || [ "$at" -gt 14000 ]; do
+        say "$at" "$((at + 49))"; at=$((at + 50)); sleep 1
+    done
+    await end; say "$at" 20000
+    """
+    proxy = scene.proxy
+    cuts = proxy.cut(50_000, path="/log$", times=8)
+    scene.start(**{**scene.arguments(script), "replicas": 8}, deferrable=True)
+    scene.until(lambda: cuts.hits == 8 and len(proxy.streams(path="/log$")) == 8)
+    scene.release(gate="second")
+    scene.until(lambda: proxy.cut_streams(path="/log$"))
+    scene.until(lambda: len(proxy.streams(path="/log$")) == 8)
+    scene.together(Stage.stop_triggerer)
+    scene.together(Stage.start_triggerer)
+    scene.until(lambda: len(proxy.streams(path="/log$")) == 8)
+    proxy.cut(70_000, path="/log$", times=4)
+    proxy.cut(70_000, path="/log$", times=4, cleanly=True)
+    proxy.close_streams(path="/log$")
+    scene.release()
+    scene.ends("success")
+
+    printed = {}
+    for pod, number in re.findall(r"\[(\S+)\] line (\d+)$", scene.logged("] line 20000"), re.MULTILINE):
+        printed.setdefault(pod, []).append(int(number))
+    assert len(printed) == 8
+    for pod, numbers in printed.items():
+        wrong = next((f"{n} in place of {i}" for i, n in enumerate(numbers, 1) if n != i), None)
+        assert (pod, wrong, len(numbers)) == (pod, None, 20_000)

@@ -1,0 +1,129 @@
+"""A worker dies, and Airflow retries the task."""
+
+import signal
+
+import pytest
+
+from tests.live.scene import TASK, both_modes
+
+pytestmark = [pytest.mark.live, pytest.mark.timeout(1500)]
+
+
+def ran_once(scene):
+    scene.ends("success", attempt=2)
+    (job,) = scene.jobs
+    assert job.succeeded
+    assert len(job.pods) == job.size
+    assert scene.run.xcom(TASK, "job_uid") == job.uid
+
+
+def kill_at(scene, held):
+    scene.until(lambda: held.held)
+    scene.signal_worker()
+
+
+@both_modes
+def test_killed_before_the_create_the_retry_submits(scene, deferrable):
+    held = scene.proxy.hold(method="GET", path="/jobs$")
+    scene.release()
+    scene.start(deferrable=deferrable, retries=1)
+    kill_at(scene, held)
+    ran_once(scene)
+
+
+@both_modes
+def test_killed_during_the_create_the_retry_adopts(scene, deferrable):
+    held = scene.proxy.hold(method="POST", path="/jobs$")
+    scene.start(deferrable=deferrable, retries=1)
+    # The server gets the request once its sender is dead, and before the retry looks.
+    scene.until(lambda: held.held)
+    looking = scene.proxy.hold(method="GET", path="/jobs$")
+    scene.signal_worker()
+    held.remove()
+    scene.until(lambda: scene.jobs)
+    looking.remove()
+    scene.followed(attempt=2)
+    scene.release()
+    ran_once(scene)
+
+
+@both_modes
+def test_killed_after_the_create_the_retry_adopts_a_manifest_without_labels(scene, deferrable):
+    """S8."""
+    gang = scene.arguments()
+    pod = gang.get("pod_template", {"spec": {"containers": [{"name": "main"}]}})["spec"]
+    env = [{"name": "GATE", "value": str(scene.gate)}]
+    pod["containers"][0] |= {"image": gang["image"], "command": gang["cmds"], "env": env}
+    role = {"name": "worker", "replicas": 2, "template": {"spec": {**pod, "restartPolicy": "Never"}}}
+    manifest = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "spec": {"tasks": [role]}}
+    held = scene.proxy.hold(method="POST", path="/jobs$", forwarded=True)
+    scene.start(deferrable=deferrable, retries=1, manifest=manifest)
+    kill_at(scene, held)
+    scene.followed(attempt=2)
+    scene.release()
+    ran_once(scene)
+
+
+def test_killed_while_following_the_retry_adopts(scene):
+    """S6."""
+    scene.start(deferrable=False, retries=1)
+    scene.followed()
+    scene.signal_worker()
+    scene.followed(attempt=2)
+    scene.release()
+    ran_once(scene)
+
+
+@both_modes
+def test_the_retry_uses_a_job_that_finished_meanwhile(scene, deferrable):
+    held = scene.proxy.hold(method="POST", path="/jobs$", forwarded=True)
+    scene.release()
+    scene.start(deferrable=deferrable, retries=1)
+    scene.until(lambda: scene.jobs and scene.jobs[0].stopped_at)
+    kill_at(scene, held)
+    ran_once(scene)
+
+
+@both_modes
+def test_killed_once_the_finished_job_is_deleted_the_work_is_not_run_again(scene, deferrable):
+    if scene.rest.airflow.version < "3.3":
+        pytest.skip("needs the task state store of Airflow 3.3")
+    held = scene.proxy.hold(method="DELETE", path="/jobs/", forwarded=True)
+    scene.release()
+    scene.start(deferrable=deferrable, retries=1)
+    kill_at(scene, held)
+    ran_once(scene)
+
+
+def test_sigterm_deletes_the_job(scene):
+    """S6."""
+    scene.start(deferrable=False)
+    scene.followed()
+    scene.signal_worker(signal.SIGTERM)
+    scene.ends("failed")
+
+
+def test_sigterm_with_keep_job_leaves_the_job_to_the_retry(scene):
+    """S6."""
+    scene.start(deferrable=False, retries=1, on_kill_action="keep_job")
+    scene.followed()
+    scene.signal_worker(signal.SIGTERM)
+    scene.followed(attempt=2)
+    scene.release()
+    ran_once(scene)
+
+
+@both_modes
+def test_a_retry_replaces_a_kept_failure(scene, deferrable):
+    """S7."""
+    scene.start(deferrable=deferrable, retries=1, on_finish_action="delete_succeeded_job")
+    first = scene.followed()
+    second_create = scene.proxy.hold(method="POST", path="/jobs$")
+    scene.release(code=3)
+    scene.until(lambda: second_create.held)
+    scene.release(code=0)
+    second_create.remove()
+    scene.ends("success", attempt=2)
+    assert 3 in first.exit_codes.values()
+    assert [job.succeeded for job in scene.jobs] == [False, True]
+    assert f"Kept job {scene.namespace}/{first.name}" in scene.log(1)
