@@ -271,12 +271,15 @@ class TestScheduling:
         here.job_is("Completed")
 
     def test_no_pod_of_a_gang_starts_unless_all_can(self, here):
-        here.job(task("a", "true"), task("b", "true", pod={"nodeSelector": {"no": "where"}}))
+        main = asking("true", cpu="10m")
+        here.job(task("a", main), task("b", main, pod={"nodeSelector": {"no": "where"}}))
         here.event("node(s) didn't match Pod's node affinity/selector.")
-        assert [pod["spec"].get("nodeName") for pod in here.cluster.list("pods", here.namespace)] == [
-            None,
-            None,
-        ]
+        assert not any(here.get("pods", name)["spec"].get("nodeName") for name in ("j-a-0", "j-b-0"))
+
+    def test_pods_that_request_nothing_do_not_wait_for_their_gang(self, here):
+        here.job(task("a", "true"), task("b", "true", pod={"nodeSelector": {"no": "where"}}))
+        here.pod_is("Succeeded", "j-a-0")
+        assert not here.get("pods", "j-b-0")["spec"].get("nodeName")
 
     @pytest.mark.parametrize(("claim", "words"), [("c", "had no pv name"), ("absent", '"absent" not found')])
     def test_an_unbound_claim_keeps_a_pod_off_the_nodes(self, here, claim, words):

@@ -40,6 +40,11 @@ class Member:
         return cls(pod, usage(pod["spec"]) + Counter(pods=1000), node, phase)
 
     @property
+    def ready(self) -> bool:
+        """Whether it counts towards its gang. A pod that requests nothing does so even without a node."""
+        return self.state in _READY or (self.state == "Pending" and self.needs.keys() == {"pods"})
+
+    @property
     def held(self) -> Amounts:
         return self.needs if self.node and self.state not in ENDED else Counter()
 
@@ -70,7 +75,7 @@ class Gang:
 
     def whole(self, *also: str) -> bool:
         """Whether enough pods of each role are placed, counting those in the states `also` as well."""
-        roles = Counter(role(member.pod) for member in self.members if member.state in _READY + also)
+        roles = Counter(role(member.pod) for member in self.members if member.ready or member.state in also)
         minimums = Counter(dig(self.group, "spec", "minTaskMember") or {})
         return roles.total() >= self.minimum and (self.minimum < minimums.total() or roles >= minimums)
 
@@ -152,7 +157,7 @@ class Round:
             if self._place(member, "unavailable"):
                 self.allocated[queue].update(member.needs)
                 placed.append(member)
-            elif len(gang.members) <= gang.minimum:
+            elif not member.ready and len(gang.members) <= gang.minimum:
                 break
         if not gang.whole():
             for member in placed:
