@@ -20,7 +20,7 @@ test-slow: $(READY)
 	$(PYTEST) -n 3 -m "slow and not live"
 
 test-apiserver: $(READY)
-	$(PYTEST) -n 4 --cluster=apiserver -m "not slow and not live" tests/integration tests/sandbox
+	$(PYTEST) -n 2 --cluster=apiserver -m "not slow and not live" tests/integration tests/sandbox
 
 test-live: $(READY)
 	$(PYTEST) -m live

@@ -7,7 +7,8 @@ import uuid
 import weakref
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
+from datetime import timedelta
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -174,6 +175,22 @@ class VolcanoHook(compat.BaseHook):
         if job:
             blocking.run(remove(self.link, JobRef.of(job)))
         return job is not None
+
+    def cleanup_pod_groups(
+        self,
+        namespace: str | None = None,
+        *,
+        queue_name: str | None = None,
+        older_than: timedelta | str = "1h",
+        include_unowned: bool = False,
+        delete: bool = False,
+    ) -> list[Obj]:
+        """Find the jobs and PodGroups that were left behind. Only `delete` removes them."""
+        from airflow_volcano.hooks.sweep import sweep
+        from airflow_volcano.lifecycle.leftovers import Scope
+
+        scope = Scope.of(self.get_namespace(namespace), queue_name, older_than, include_unowned)
+        return [asdict(finding) for finding in sweep(self.link, scope, delete=delete)]
 
     def get_queue(self, name: str | None = None) -> Obj | None:
         return blocking.run(self.link.get(QUEUES, None, name or self.target.queue_name or "default"))

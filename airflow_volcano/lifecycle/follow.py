@@ -137,6 +137,8 @@ class Follower:
                 cause = why_waiting(self._lookout.snapshot(), around) or rough
             if self._cause is None or cause.key != self._cause.key:
                 text = harmless(str(cause), self._secrets)
+                if cause.severity == "fault":
+                    text += f"\n  The task fails if this lasts {self._rules.fault_grace:g} s."
                 self._sink(Note(text) if cause.severity == "waiting" else warning(text))
             self._cause = cause
         self._rough_key = rough.key if rough else ""

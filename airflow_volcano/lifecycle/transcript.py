@@ -44,8 +44,8 @@ class Transcript:
         self._tasks: list[asyncio.Task[None]] = []
         self._saver: asyncio.Task[None] | None = None
         self._followed: set[str] = set()
-        #: The last bytes that each pod's containers printed, by pod UID and container.
-        self._endings: dict[tuple[str, str], bytes] = {}
+        #: The end of what each container printed in its latest run, by pod UID and container.
+        self._endings: dict[tuple[str, str], tuple[int, str]] = {}
         self._on = rules.log_pods is not None
         self._may_save = rules.on_finish is not None
         self._bookmark = Bookmark()
@@ -102,8 +102,9 @@ class Transcript:
         if not (raw and self._on):
             return
         text = readable(raw, self._secrets)
-        key = tail.position.uid, tail.log.container
-        self._endings[key] = (self._endings.get(key, b"") + text[-4096:].encode())[-4096:]
+        key, run = (tail.position.uid, tail.log.container), tail.position.restarts
+        earlier_run, ending = self._endings.get(key, (run, ""))
+        self._endings[key] = run, (ending * (earlier_run == run) + text[-4096:])[-4096:]
         if text:
             self._emit(Lines(text.replace("\n", f"\n[{tail.tag}] ")[1:]))
         self._bookmark.volume += len(raw)
@@ -153,13 +154,13 @@ class Transcript:
         )
         if container is None or not container.started:
             return []
-        ending = self._endings.get((pod.uid, container.name), b"")
+        ending = self._endings.get((pod.uid, container.name), (0, ""))[1]
         if not ending and not member.gone:
             log = ContainerLog(self._client, self._ref.namespace, pod.name, container.name)
             with suppress(VolcanoError, asyncio.TimeoutError):
                 raw = await asyncio.wait_for(log.read(most=1 << 16, tailLines=str(LAST_LINES)), 5)
-                ending = readable(raw, self._secrets, stamped=False).encode() if raw else b""
-        return ending.decode(errors="ignore").strip("\n").splitlines()[-LAST_LINES:]
+                ending = readable(raw, self._secrets, stamped=False)
+        return ending.strip("\n").splitlines()[-LAST_LINES:]
 
     async def _keep_saving(self) -> None:
         saved = -1

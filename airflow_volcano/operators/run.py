@@ -24,7 +24,7 @@ from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules, log_to
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import Identity, stamp
 from airflow_volcano.triggers.job import VolcanoJobTrigger, plain
-from airflow_volcano.workloads.job import Tolerance
+from airflow_volcano.workloads.job import OUR_PREFIX, Tolerance
 from airflow_volcano.workloads.kinds import KINDS
 
 if TYPE_CHECKING:
@@ -72,6 +72,9 @@ class TaskRun:
             name_room=task.name_room(bundle.job),
         )
         task.named(bundle.job)
+        if task.on_kill_action == "keep_job":
+            # So that a sweep knows that it was left running on purpose.
+            bundle.job["metadata"]["annotations"][f"{OUR_PREFIX}outlives-task"] = "true"
         return bundle
 
     def start(self) -> Any:

@@ -80,7 +80,9 @@ class Container:
 
     @property
     def started(self) -> bool:
-        return self.running_since is not None or self.last_exit is not None
+        # The kubelet closes a container that never ran with an exit of its own making.
+        ran = self.last_exit is not None and self.last_exit.reason != "ContainerStatusUnknown"
+        return ran or self.running_since is not None
 
     @property
     def last_exit(self) -> Exit | None:
