@@ -16,7 +16,13 @@ from tests.rig.jobs import phase_of
 from tests.rig.tasks import TaskInstance, Try
 
 GOLDEN = sorted(Path(__file__).with_name("golden").glob("format-*.json"))
-TASK = {"dag_id": "nightly", "run_id": "scheduled__2026-01-31T00:00:00+00:00", "map_index": 2, "max_tries": 1}
+TASK = {
+    "dag_id": "nightly",
+    "run_id": "scheduled__2026-01-31T00:00:00+00:00",
+    "map_index": 2,
+    "max_tries": 1,
+    "id": "one",
+}
 
 
 @pytest.fixture(params=GOLDEN, ids=lambda path: path.stem)

@@ -226,9 +226,9 @@ def test_two_clusters_in_one_triggerer_do_not_mix(use):
                 kube_config_path=str(stack.enter_context(Sandbox()).kubeconfig),
                 namespace="default",
             )
-        east = start(f"echo east; {FOREVER}", volcano_conn_id="east")
+        east = start(f"echo east; {FOREVER}", {"id": "same"}, volcano_conn_id="east")
         east.wait_for("] east")
-        west = start("echo west; exit 3", volcano_conn_id="west")
+        west = start("echo west; exit 3", {"id": "same"}, volcano_conn_id="west")
 
         assert west.failure().code == "job-terminated"
         assert west.job_name() == east.job_name()

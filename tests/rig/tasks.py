@@ -17,9 +17,16 @@ from tests.rig.cluster import wait_until
 
 
 class TaskInstance:
-    def __init__(self, task_id, dag_id="tests", run_id="manual__1", map_index=-1, try_number=1, max_tries=0):
+    def __init__(
+        self, task_id, dag_id="tests", run_id="manual__1", map_index=-1, try_number=1, max_tries=0, id=None
+    ):
         self.dag_id, self.task_id, self.run_id, self.map_index = dag_id, task_id, run_id, map_index
-        self.try_number, self.max_tries, self.id, self.next_method = try_number, max_tries, uuid.uuid4(), None
+        self.try_number, self.max_tries, self.id, self.next_method = (
+            try_number,
+            max_tries,
+            id or uuid.uuid4(),
+            None,
+        )
         self.xcom = {}
 
     def xcom_push(self, key, value):
@@ -101,6 +108,7 @@ class Try(logging.Handler):
         self.wait_for(lambda: self.done)
 
     def stop_triggerer(self):
+        self.wait_for(lambda: self._following)
         self._triggerer_up.clear()
         self._cancel_trigger("shutdown")
 
