@@ -46,5 +46,5 @@ def run(args: argparse.Namespace) -> int:
         raise SpecError(f"{origin}: {error}") from None
     for note in bundle.notes:
         print(note, file=sys.stderr)
-    print(json.dumps([*bundle.companions, bundle.job], indent=2))
+    print(json.dumps([*bundle.companions, bundle.job], indent=2, sort_keys=True))
     return 0

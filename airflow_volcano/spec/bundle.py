@@ -39,8 +39,9 @@ class Bundle:
             else:
                 companions.append(document)
         if len(jobs) > 1:
+            names = ", ".join(_name(job) or "unnamed" for job in jobs)
             problems.append(
-                f"the manifest holds {len(jobs)} jobs ({', '.join(_name(job) or 'unnamed' for job in jobs):.200}), "
+                f"the manifest holds {len(jobs)} jobs ({names:.200}), "
                 "and a task runs one: give each job a file and a task of its own"
             )
         elif not jobs and not problems:
@@ -69,7 +70,8 @@ def _not_a_companion(document: Obj, api_version: str, kind: str) -> str | None:
         return f"{label}: apiVersion must be {api_version}, not {its_version}"
     if its_kind not in COMPANION_VERSIONS:
         return (
-            f"{label} can't be submitted: a manifest holds one {kind} of {api_version}, "
+            f"{label}: the kind {its_kind!r} can't be submitted; "
+            f"a manifest holds one {kind} of {api_version}, "
             f"and beside it only {', '.join(COMPANION_VERSIONS)}"
         )
     if its_version != COMPANION_VERSIONS[its_kind]:

@@ -96,7 +96,8 @@ def wire(job: Obj, framework: str) -> list[str]:
     if leader is None:
         return []
     if framework == "pytorch":
-        return _wire_torchrun(spec, leader)
+        _wire_torchrun(spec, leader)
+        return []
     if len(spec["tasks"]) == 1 or "minSuccess" in spec or _decides_completion(spec, leader):
         return []
     leader.setdefault("policies", []).append({"event": "TaskCompleted", "action": "CompleteJob"})
@@ -111,18 +112,20 @@ def _decides_completion(spec: Obj, leader: Obj) -> bool:
     return "*" in events(leader) or any("TaskCompleted" in events(part) for part in (spec, *spec["tasks"]))
 
 
-def _wire_torchrun(spec: Obj, master: Obj) -> list[str]:
+def _wire_torchrun(spec: Obj, master: Obj) -> None:
     """Give torchrun its options as PET_ variables, since it reads none of the plugin's.
 
     They can't refer to the plugin's either: those are appended, and $(RANK) sees only what comes before
     it. So no pod can be told its node rank, and the nodes meet in a c10d rendezvous instead. That ranks
-    them by address, which puts <job>-master-0 first.
+    them by the address that each gives.
     """
     worker = task_for(spec, "pytorch", "worker")
     tasks = [master] if worker is None or worker is master else [master, worker]
     nodes = sum(task["replicas"] for task in tasks)
     port = flags_of(spec, "pytorch").get("port", _PYTORCH_PORT)
-    endpoint = f"{_address(master, '$(VC_JOB_NAME)-' + master['name'] + '-0')}:{port}"
+    pod = master.get("template", {}).get("spec", {})
+    host = pod.get("hostname") or f"$(VC_JOB_NAME)-{master['name']}-0"
+    address = f"{host}.{pod.get('subdomain') or '$(VC_JOB_NAME)'}"
     for task in tasks:
         for container in task.get("template", {}).get("spec", {}).get("containers", ()):
             env = container.setdefault("env", [])
@@ -135,27 +138,18 @@ def _wire_torchrun(spec: Obj, master: Obj) -> list[str]:
                     "VC_JOB_NAME": {"fieldRef": {"fieldPath": "metadata.labels['volcano.sh/job-name']"}},
                     "VC_POD_NAME": {"fieldRef": {"fieldPath": "metadata.name"}},
                     "PET_RDZV_BACKEND": "c10d",
-                    "PET_RDZV_ENDPOINT": endpoint,
+                    "PET_RDZV_ENDPOINT": f"{address}:{port}",
                     "PET_RDZV_ID": "$(VC_JOB_NAME)",
                     # By default a node gives up after a minute, and the master may still be pulling.
                     "PET_RDZV_CONF": f"is_host={int(task is master)},read_timeout=1800,join_timeout=1800",
-                    "PET_LOCAL_ADDR": _address(task, "$(VC_POD_NAME)"),
+                    # Only rank 0's address is ever dialled. With a ~, a worker's sorts after it.
+                    "PET_LOCAL_ADDR": address if task is master else "~$(VC_POD_NAME)",
                 }
             env.extend(
                 {"name": name, "value" if isinstance(value, str) else "valueFrom": value}
                 for name, value in wanted.items()
                 if name not in own
             )
-    if tasks[-1]["name"] < master["name"]:
-        return [
-            f"torchrun ranks pods by name, so its rank 0 is in {tasks[-1]['name']}, not {master['name']}."
-        ]
-    return []
-
-
-def _address(task: Obj, pod_name: str) -> str:
-    pod = task.get("template", {}).get("spec", {})
-    return f"{pod.get('hostname') or pod_name}.{pod.get('subdomain') or '$(VC_JOB_NAME)'}"
 
 
 def _gpus(container: Obj) -> int:

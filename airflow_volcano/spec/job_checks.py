@@ -61,7 +61,7 @@ def gang(spec: Obj) -> Problems:
         return
     for index, task in enumerate(tasks):
         if task.get("minAvailable", 0) > task["replicas"] >= 0:
-            yield f"spec.tasks[{index}].minAvailable: {task['minAvailable']} is more than its {task['replicas']} replicas"
+            yield f"spec.tasks[{index}].minAvailable: is more than the task's {task['replicas']} replicas"
         if "partitionPolicy" in task:
             yield from _partitions(f"spec.tasks[{index}]", task)
     for field in ("minAvailable", "minSuccess"):
@@ -111,7 +111,8 @@ def _minimum(task: Obj) -> int:
 def _at_least(path: str, holder: Obj, **floors: int) -> Problems:
     for field, floor in floors.items():
         if not floor <= (value := holder.get(field, floor)) <= _INT32:
-            yield f"{path}.{field}: must be {f'at least {floor}' if value < floor else 'smaller'}, not {value}"
+            wanted = f"at least {floor}" if value < floor else f"at most {_INT32}"
+            yield f"{path}.{field}: must be {wanted}, not {value}"
 
 
 def _task(path: str, task: Obj, position: int) -> Problems:

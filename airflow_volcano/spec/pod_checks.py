@@ -42,7 +42,7 @@ def labels(path: str, pairs: Mapping[str, str]) -> Problems:
     yield from _keys(path, pairs)
     for key, value in pairs.items():
         if not is_label_value(value):
-            yield f"{path}.{key}: {value!r:.80} is not a valid label value; use {_LABEL_RULE}, or an annotation"
+            yield f"{path}.{key}: {value!r:.80} is not a valid label value; use {_LABEL_RULE}"
 
 
 def annotations(path: str, pairs: Mapping[str, str]) -> Problems:
@@ -96,7 +96,7 @@ def resources(path: str, asked: Obj) -> Problems:
     for name, request in amounts["requests"].items():
         limit = amounts["limits"].get(name)
         if limit is not None and request > limit:
-            yield f"{path}.requests.{name}: {asked['requests'][name]} is over the limit, {asked['limits'][name]}"
+            yield f"{path}.requests.{name}: is over its limit of {asked['limits'][name]}"
         elif (_is_device(name) or name.startswith("hugepages-")) and request != limit:
             yield f"{path}.limits.{name}: must be set and equal the request, as it can't be overcommitted"
 

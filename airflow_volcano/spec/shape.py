@@ -139,7 +139,9 @@ def conform(value: Any, shape: Any, path: str, findings: Findings) -> Any:
             findings.refuse(here, f"belongs under {path}.{below}")
             findings.removed.append(f"{path}.{below}")
         else:
-            findings.notes.append(f"{here} is not a field that this provider knows; the server will judge it.")
+            findings.notes.append(
+                f"{here} is not a field that this provider knows; the server will judge it."
+            )
             kept[key] = item
     return {key: item for key, item in kept.items() if item is not None}
 

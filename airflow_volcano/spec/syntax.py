@@ -39,6 +39,8 @@ def documents(text: str, origin: str) -> list[Any]:
     try:
         return _YamlReader(text, origin).documents()
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # Recent libyaml has a limit of its own.
+            raise too_deep(origin) from None
         raise SpecError(_explain(error, text, origin)) from None
     except (yaml.YAMLError, UnicodeError):
         bad = re.search(r"[^\t\n\r -~\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]", text)
@@ -62,14 +64,14 @@ def _json_documents(text: str) -> Iterator[Any]:
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str, origin: str) -> str:
-    """The parser often stumbles a line after the fault, and names only the symptom."""
+    """The parser often stumbles a line or two after the fault, and names only the symptom."""
     lines = text.split("\n")
     at = error.problem_mark.line if error.problem_mark else 0
     began = error.context_mark.line if error.context_mark else at
     for pattern, cause in _LIKELY_CAUSES:
-        for number in (at - 1, at):
+        for number in (at, at - 1, at - 2):
             if 0 <= number < len(lines) and re.search(pattern, lines[number][:500]):
-                return f"{origin}, line {number + 1}: {cause} (line {at + 1}: {error.problem})"
+                return f"{origin}, line {number + 1}: {cause}"
     context = f" ({error.context} from line {began + 1})" if error.context else ""
     return f"{origin}, line {at + 1}: not valid YAML or JSON: {error.problem}{context}"
 

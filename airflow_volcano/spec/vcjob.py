@@ -49,7 +49,8 @@ def compose(request: JobRequest) -> Bundle:
             bundle = Bundle({"apiVersion": API_VERSION, "kind": KIND, "spec": spec})
         else:
             bundle = Bundle.of(request.documents, API_VERSION, KIND)
-        job = merge(_placed(bundle.job, placement), request.overrides)
+        placed = _placed(bundle.job, placement)
+        job = merge(placed, request.overrides)
     except SpecError as error:
         raise SpecError(*findings.problems, *error.problems) from None
 
@@ -58,6 +59,10 @@ def compose(request: JobRequest) -> Bundle:
     if request.default_queue:
         spec.setdefault("queue", request.default_queue)
     findings.notes.extend(_fill_omissions(spec))
+    labelled = [task["name"] for task in _tasks(placed)]
+    for task in spec.get("tasks", ()):
+        if placement.metadata and task["name"] not in labelled:
+            _label(task.get("template"), placement.metadata)
     problems = list(_problems(job, placement.framework, findings))
     if request.result_file and spec.get("tasks"):
         problems.extend(_open_result_file(job))
@@ -149,7 +154,7 @@ def leader_role(job: Obj) -> str:
 
 def _placed(job: Obj, placement: Placement) -> Obj:
     """With the arguments applied, wherever the job has the right shape. `conform` reports the rest."""
-    holders: list[Any] = [job]
+    _label(job, placement.metadata)
     if isinstance(spec := job.setdefault("spec", {}), dict):
         spec.update(placement.spec)
         if placement.framework and isinstance(spec.setdefault("plugins", {}), dict):
@@ -158,13 +163,15 @@ def _placed(job: Obj, placement: Placement) -> Obj:
     for position, task in enumerate(_tasks(job)):
         # Volcano would name it so. Doing it here lets overrides address it.
         task.setdefault("name", f"default{position}")
-        holders.append(task.get("template"))
-    for holder in holders:
-        for field, pairs in placement.metadata.items():
-            metadata = holder.setdefault("metadata", {}) if pairs and isinstance(holder, dict) else None
-            if isinstance(metadata, dict) and isinstance(metadata.setdefault(field, {}), dict):
-                metadata[field].update(pairs)
+        _label(task.get("template"), placement.metadata)
     return job
+
+
+def _label(holder: object, labels_and_annotations: Obj) -> None:
+    for field, pairs in labels_and_annotations.items():
+        metadata = holder.setdefault("metadata", {}) if pairs and isinstance(holder, dict) else None
+        if isinstance(metadata, dict) and isinstance(metadata.setdefault(field, {}), dict):
+            metadata[field].update(pairs)
 
 
 def _fill_omissions(spec: Obj) -> Iterator[str]:
@@ -178,7 +185,7 @@ def _fill_omissions(spec: Obj) -> Iterator[str]:
         pod = task["template"].setdefault("spec", {})
         if not pod.get("restartPolicy"):
             pod["restartPolicy"] = "Never"
-            yield f"Task {name} has no restartPolicy, so its pods would never end: using restartPolicy: Never."
+            yield f"Task {name} has no restartPolicy, so it would never end: using restartPolicy: Never."
         elif pod["restartPolicy"] == "Always":
             yield f"Task {name} has restartPolicy: Always, so its pods never end by themselves."
         for container in (*pod.get("initContainers", ()), *pod.get("containers", ())):
