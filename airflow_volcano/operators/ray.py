@@ -1,0 +1,78 @@
+"""VolcanoRayJobOperator: one RayJob, on a Ray cluster that starts as a gang."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow_volcano.errors import SpecError
+from airflow_volcano.operators.base import Obj, VolcanoBaseOperator
+from airflow_volcano.spec import rayjob
+from airflow_volcano.spec.raycluster import BUILD_ARGUMENTS, RayRequest
+
+if TYPE_CHECKING:
+    from airflow_volcano.compat import Context
+    from airflow_volcano.hooks.volcano import VolcanoHook
+    from airflow_volcano.spec.bundle import Bundle
+    from airflow_volcano.spec.roles import Role
+
+_PLACING = ("overrides", "labels", "annotations", "queue_name", "priority_class_name", "network_topology")
+_REFUSED = {
+    "do_xcom_push": "a Ray driver has no way to hand back a result; write it to storage",
+    "allow_failed_pods": "Ray replaces a failed worker by itself, and the driver's exit decides",
+}
+
+
+class VolcanoRayJobOperator(VolcanoBaseOperator):
+    """Submit a KubeRay RayJob to a Volcano queue, follow its driver's log, and clean up after it.
+
+    Give `entrypoint` and `image`, or `manifest`. docs/ray.md describes every argument.
+    """
+
+    kind = rayjob.KIND
+    template_fields: Sequence[str] = (*VolcanoBaseOperator.template_fields, *BUILD_ARGUMENTS)
+
+    def __init__(
+        self,
+        *,
+        entrypoint: str | None = None,
+        image: str | None = None,
+        env_vars: Mapping[str, Any] | Sequence[Any] | None = None,
+        container_resources: Any = None,
+        pod_template: Any = None,
+        head: Role | Mapping[str, Any] | None = None,
+        workers: int | str | Sequence[Role | Mapping[str, Any]] | None = None,
+        max_workers: int | str | Mapping[str, int | str] | None = None,
+        runtime_env: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.entrypoint = entrypoint
+        self.image = image
+        self.env_vars = env_vars
+        self.container_resources = container_resources
+        self.pod_template = pod_template
+        self.head = head
+        self.workers = workers
+        self.max_workers = max_workers
+        self.runtime_env = runtime_env
+        if refused := [f"{name}: {why}" for name, why in _REFUSED.items() if getattr(self, name)]:
+            raise SpecError(*refused)
+        rayjob.check_arguments(manifest=self.manifest, **self._arguments())
+
+    def compose(self, context: Context | None, hook: VolcanoHook) -> Bundle:
+        documents = None if self.manifest is None else self.read_manifest(self.manifest, context)
+        queue = hook.target.queue_name
+        return rayjob.compose(RayRequest(documents=documents, default_queue=queue, **self._arguments()))
+
+    def pod_templates(self, job: Obj) -> list[Obj]:
+        return rayjob.pod_templates(job)
+
+    def name_room(self, job: Obj) -> int:
+        return rayjob.NAME_ROOM
+
+    def named(self, job: Obj) -> None:
+        rayjob.label_pods(job)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*BUILD_ARGUMENTS, *_PLACING)}

@@ -1,0 +1,126 @@
+"""KubeRay's RayJob: a Ray cluster as one gang, and a submitter that prints the driver's log."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from airflow_volcano.spec import rayjob
+from airflow_volcano.workloads.delegated import COMPLETED, DelegatedJob
+from airflow_volcano.workloads.job import Halt, RolePlan, Tolerance, Verdict
+from airflow_volcano.workloads.pods import Pod
+from airflow_volcano.workloads.roster import Roster
+
+MOST_RESTARTS = 3
+MOST_LINES = 15
+_ENDED = ("Complete", "Failed", "ValidationFailed")
+#: KubeRay gives up for these reasons while the submitter may still run, and never stops it.
+_GAVE_UP = (
+    "DeadlineExceeded",
+    "JobStatusCheckTimeoutExceeded",
+    "JobDeploymentStatusTransitionGracePeriodExceeded",
+)
+_SWITCH = (
+    "Have the KubeRay operator run with --batch-scheduler=volcano, "
+    "which is batchScheduler.name=volcano in its Helm chart."
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RayJob(DelegatedJob):
+    api_version: ClassVar[str] = rayjob.API_VERSION
+    kind: ClassVar[str] = rayjob.KIND
+    pod_label: ClassVar[str] = rayjob.POD_LABEL
+    has_finalizer: ClassVar[bool] = True
+
+    cluster: str
+    #: Ray's word on the driver. `phase` is KubeRay's word on the whole.
+    driver: str
+    reason: str
+    message: str
+    #: The role whose pods print the driver's log.
+    speaker: str
+
+    @classmethod
+    def of(cls, raw: Mapping[str, Any]) -> RayJob:
+        spec, status = raw.get("spec") or {}, raw.get("status") or {}
+        labels, phase = raw["metadata"].get("labels") or {}, status.get("jobDeploymentStatus") or "Pending"
+        roles = tuple(RolePlan.of(*group) for group in rayjob.groups(spec))
+        speaker = rayjob.SUBMITTER if rayjob.has_submitter_pod(spec) else rayjob.HEAD
+        stray = phase in _ENDED and speaker == rayjob.SUBMITTER and status.get("reason") in _GAVE_UP
+        return cls(
+            **cls.metadata(raw),
+            phase=phase,
+            at_rest=phase in (*_ENDED, "Suspended"),
+            unkeepable="KubeRay leaves the submitter of such a job running." if stray else "",
+            queue=labels.get(rayjob.QUEUE_LABEL) or "default",
+            roles=roles,
+            min_available=sum(role.replicas for role in roles),
+            restarts=max(status.get("failed", 0) - (phase == "Failed"), 0),
+            network_topology=rayjob.topology(labels),
+            cluster=status.get("rayClusterName", ""),
+            driver=status.get("jobStatus", ""),
+            reason=status.get("reason", ""),
+            message=status.get("message", ""),
+            speaker=speaker,
+        )
+
+    @property
+    def group_names(self) -> tuple[str, ...]:
+        """Before KubeRay 1.5, the group is the RayCluster's and goes with it."""
+        return tuple(f"ray-{name}-pg" for name in (self.name, self.cluster) if name)
+
+    def is_our_group(self, name: str) -> bool:
+        # The RayCluster's name starts with the job's, and a pod may be seen before the status that gives it.
+        return name.startswith("ray-") and name.endswith("-pg")
+
+    def speaks(self, pod: Pod) -> bool:
+        return pod.role == self.speaker
+
+    def halt(self, *, succeeded: bool) -> Halt:
+        return self.halt_with({"suspend": True}, succeeded=succeeded)
+
+    def judge(self, roster: Roster, tolerance: Tolerance) -> Verdict | None:
+        if verdict := self.noted_verdict:
+            return verdict
+        # A mesh proxy keeps the submitter's Job from completing, and KubeRay waits for that.
+        held_up = roster.lingering and self.driver == "SUCCEEDED"
+        if self.phase in _ENDED or held_up:
+            return COMPLETED if self.driver == "SUCCEEDED" and self.phase != "Failed" else self._failure()
+        if self.phase in ("Suspending", "Suspended"):
+            return self.judge_suspended(tolerance)
+        # Before KubeRay 1.5, the submitter is no member of the group.
+        pods = (member.pod for member in roster.members.values() if member.pod.role != rayjob.SUBMITTER)
+        if verdict := self.judge_gang(next(pods, None), _SWITCH):
+            return verdict
+        if tolerance.fail_fast and self.phase == "Initializing":
+            # KubeRay waits without end for a cluster whose pods never get ready.
+            for member in roster.troubled.values():
+                if member.live and (restarts := member.pod.restarts) >= MOST_RESTARTS:
+                    summary = f"is in a crash loop: {member.pod.name} has restarted {restarts} times"
+                    return Verdict(False, "crash-loop", summary)
+        return None
+
+    def _failure(self) -> Verdict:
+        first, *rest = [line for line in self.message.splitlines() if line.strip()] or [
+            "It gives no message."
+        ]
+        account = (f"KubeRay says: {first}", *(f"  | {line}" for line in rest[-MOST_LINES:]))
+        code, summary = "job-failed", "failed"
+        remedy = "Start with the driver's output, above in this log."
+        if self.phase == "ValidationFailed":
+            code, summary = "job-invalid", "was refused by KubeRay"
+            remedy = "Correct the manifest or the arguments."
+        elif self.reason.endswith("DeadlineExceeded"):
+            code, summary = "job-deadline", "passed its own deadline"
+            remedy = "Raise that deadline, which includes the time spent in the queue."
+        elif self.driver == "STOPPED":
+            code, summary = "job-terminated", "was stopped through Ray"
+            remedy = "Find out who ran `ray job stop`."
+        elif self.reason == "SubmissionFailed" and self.driver != "FAILED":
+            code, summary = "submission-failed", "could not be submitted to its Ray cluster"
+            remedy = "Start with the submitter's output, above in this log."
+        ending = re.match(r"Job entrypoint command failed with exit code (\d+)", first)
+        return Verdict(False, code, summary, remedy, account, int(ending[1]) if ending else None)
