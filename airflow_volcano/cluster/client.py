@@ -95,9 +95,18 @@ class Client:
     ) -> Obj:
         return await self.request("PATCH", resource, namespace, name, body=body)
 
-    async def delete(self, resource: Resource, namespace: str | None, name: str, uid: str) -> bool:
+    async def delete(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        name: str,
+        uid: str,
+        *,
+        dependents_first: bool = False,
+    ) -> bool:
         """Delete this very object, and all that it owns. False if it was gone already."""
-        body = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        policy = "Foreground" if dependents_first else "Background"
+        body = {"propagationPolicy": policy, "preconditions": {"uid": uid}}
         with suppress(NotFoundError, ConflictError):
             await self.request("DELETE", resource, namespace, name, body=body)
             return True

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from airflow_volcano.cluster.link import Link
 from airflow_volcano.errors import JobFailedError
-from airflow_volcano.lifecycle.finish import finish
+from airflow_volcano.lifecycle.finish import delete_job, finish
 from airflow_volcano.lifecycle.follow import Follower
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Outcome, Rules
 from airflow_volcano.lifecycle.submit import Submission
@@ -60,7 +60,7 @@ class Attempt:
             self.emit(Note("The task was stopped. Its job is left as it is."))
         elif ref := self.ref:
             self.emit(Note(f"The task was stopped. Deleting job {ref}."))
-            await self.link.delete(ref.resource, ref.namespace, ref.name, ref.uid)
+            await delete_job(self.link, ref)
         elif self._submission:
             await self._submission.withdraw()
 

@@ -37,13 +37,19 @@ async def finish(client: Client, ref: JobRef, emit: Emit, *, delete: bool, succe
     return True
 
 
+async def delete_job(client: Client, ref: JobRef) -> None:
+    # If a vcjob goes before its pods, Volcano's controller may forget the next job of that name for good.
+    pods_first = ref.fixed_name and ref.kind == "Job"
+    await client.delete(ref.resource, ref.namespace, ref.name, ref.uid, dependents_first=pods_first)
+
+
 async def remove(client: Client, ref: JobRef) -> None:
-    await client.delete(ref.resource, ref.namespace, ref.name, ref.uid)
+    await delete_job(client, ref)
     async for _ in rounds(PODS_GO_SECONDS):
-        held = ref.workload.has_finalizer and await read_job(client, ref)
+        held = (ref.workload.has_finalizer or ref.fixed_name) and await read_job(client, ref)
         if not ((left := await pods_of(client, ref)) or held):
             return await _release_groups(client, ref)
-    if held:
+    if not left:
         raise VolcanoError("It was deleted, but its finalizer holds it. Is its controller running?")
     raise VolcanoError(
         f"It was deleted, but {left[0].name} is still there, on node {left[0].node or 'none'}."

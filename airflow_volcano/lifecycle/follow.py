@@ -13,7 +13,7 @@ from airflow_volcano.diagnosis.cause import Cause
 from airflow_volcano.diagnosis.failure import first_failure, why_failed
 from airflow_volcano.diagnosis.waiting import SETTLE_SECONDS, why_waiting
 from airflow_volcano.errors import VolcanoError
-from airflow_volcano.lifecycle.finish import halt
+from airflow_volcano.lifecycle.finish import delete_job, halt
 from airflow_volcano.lifecycle.lines import harmless, secrets_at
 from airflow_volcano.lifecycle.lookout import Lookout
 from airflow_volcano.lifecycle.marks import ADOPTED_BY, superseded
@@ -197,7 +197,7 @@ class Follower:
             try:
                 # Only a failure is deleted here. Should we die now, "gone" is then still the right verdict.
                 if not verdict.succeeded and (self._rules.deletes(succeeded=False) or lookout.job.unkeepable):
-                    await self._link.delete(ref.resource, ref.namespace, ref.name, ref.uid)
+                    await delete_job(self._link, ref)
                 else:
                     await halt(self._link, ref, succeeded=verdict.succeeded)
             except VolcanoError:

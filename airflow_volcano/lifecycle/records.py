@@ -6,6 +6,7 @@ be added, with a default. None may be renamed or change its meaning.
 
 from __future__ import annotations
 
+import contextvars
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from typing import Any, Literal
 from airflow_volcano.cluster.resources import Resource
 from airflow_volcano.diagnosis.cause import Cause
 from airflow_volcano.diagnosis.evidence import Snapshot
-from airflow_volcano.workloads.job import Job, Tolerance
+from airflow_volcano.workloads.job import Job, Tolerance, marks_of
 from airflow_volcano.workloads.kinds import KINDS
 
 FinishAction = Literal["delete_job", "delete_succeeded_job", "keep_job"]
@@ -29,11 +30,16 @@ class JobRef:
     uid: str
     kind: str = "Job"
     created: str | None = None
+    #: Another job may come to bear the same name.
+    fixed_name: bool = False
 
     @classmethod
     def of(cls, raw: Mapping[str, Any]) -> JobRef:
-        meta = raw["metadata"]
-        return cls(meta["namespace"], meta["name"], meta["uid"], raw["kind"], meta.get("creationTimestamp"))
+        meta, marks = raw["metadata"], marks_of(raw)
+        fixed = "fixed-name" in marks or "spec-hash" not in marks
+        return cls(
+            meta["namespace"], meta["name"], meta["uid"], raw["kind"], meta.get("creationTimestamp"), fixed
+        )
 
     @property
     def workload(self) -> type[Job]:
@@ -140,10 +146,13 @@ def warning(text: str) -> Note:
 def log_to(log: Any) -> Emit:
     """Renders events to a logger: Airflow's, or the standard library's."""
 
+    # A triggerer routes lines to a task's log by context, and events may come from a shared watch's.
+    context = contextvars.copy_context()
+
     def emit(event: Event) -> None:
         if isinstance(event, Note):
-            log.log(event.level, "%s", event.text)
+            context.copy().run(log.log, event.level, "%s", event.text)
         elif isinstance(event, Lines):
-            log.info("%s", event.text)
+            context.copy().run(log.info, "%s", event.text)
 
     return emit

@@ -17,7 +17,7 @@ from airflow_volcano.errors import (
     VolcanoError,
 )
 from airflow_volcano.lifecycle import companions
-from airflow_volcano.lifecycle.finish import PODS_GO_SECONDS, read_roster, remove, rounds
+from airflow_volcano.lifecycle.finish import PODS_GO_SECONDS, delete_job, read_roster, remove, rounds
 from airflow_volcano.lifecycle.marks import ADOPTED_BY, mark
 from airflow_volcano.lifecycle.preflight import check_priority_classes, check_queue
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
@@ -82,7 +82,7 @@ class Submission:
             [self.ref] if self.ref else [ref for ref, job in await self._tries() if not self._is_later(job)]
         )
         for ref in refs:
-            await self._client.delete(ref.resource, ref.namespace, ref.name, ref.uid)
+            await delete_job(self._client, ref)
 
     async def _tries(self) -> list[tuple[JobRef, Job]]:
         listed = await self._client.list(

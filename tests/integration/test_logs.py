@@ -168,3 +168,42 @@ def test_roles_can_be_chosen(start_deferred):
 def test_with_logs_off_none_is_read(start_deferred, proxy):
     start_deferred("echo hello", get_logs=False).result()
     assert proxy.seen(path="/log$") == []
+
+
+def test_each_triggers_lines_are_logged_in_its_own_context(connection, gate):
+    """A triggerer tells by context variables whose log a line belongs in, and watches are shared."""
+    import asyncio
+    import contextvars
+
+    from airflow_volcano import VolcanoJobTrigger
+    from tests.integration.conftest import starter
+    from tests.rig.tasks import triggerer_loop
+
+    whose, logged = contextvars.ContextVar("whose", default=None), []
+
+    class Log:
+        def log(self, level, form, text):
+            logged.append((whose.get(), text))
+
+        def info(self, form, text):
+            self.log(0, form, text)
+
+    async def follow(name, arguments):
+        whose.set(name)
+        trigger = VolcanoJobTrigger(**arguments)
+        trigger._log = Log()
+        return [event async for event in trigger.run()]
+
+    runs = []
+    for name in ("one", "two"):
+        task = starter(True)(f"echo I am {name}", task_id=name, env_vars=gate.env)
+        task.stop_triggerer()
+        runs.append(asyncio.run_coroutine_threadsafe(follow(name, task.trigger), triggerer_loop()))
+    wait_until(lambda: sum("config-missing" in text for _, text in logged) == 2)
+    gate.open()
+    for run in runs:
+        run.result()
+    assert {(name, text.split()[-1]) for name, text in logged if "I am" in text} == {
+        ("one", "one"),
+        ("two", "two"),
+    }

@@ -1,0 +1,40 @@
+"""VolcanoNamedJobTrigger: waits until a job exists, and then follows it."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+import msgspec
+from airflow.triggers.base import TriggerEvent
+
+from airflow_volcano.cluster.link import connect
+from airflow_volcano.errors import BusyError, UnauthorizedError, UnreachableError, VolcanoError
+from airflow_volcano.hooks.connection import Target
+from airflow_volcano.lifecycle.arrival import arrival
+from airflow_volcano.lifecycle.records import Rules, log_to
+from airflow_volcano.triggers.job import VolcanoJobTrigger, plain
+
+
+class VolcanoNamedJobTrigger(VolcanoJobTrigger):
+    """`job` needs no `uid`. If no such job comes before the deadline, the event has no outcome."""
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        return "airflow_volcano.triggers.named_job.VolcanoNamedJobTrigger", super().serialize()[1]
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        event, job = self.serialize()[1], self.job
+        if "uid" not in job:
+            try:
+                rules, emit = msgspec.convert(self.rules, Rules), log_to(self.log)
+                async with connect((await Target.exactly(self.volcano_conn_id)).access) as link:
+                    ref = await arrival(link, job["namespace"], job["name"], rules, emit)
+            except VolcanoError as error:
+                passing = isinstance(error, BusyError | UnauthorizedError | UnreachableError)
+                ref, event["error"] = None, {"message": str(error), "may_pass": passing}
+            if ref is None:
+                yield TriggerEvent(event)
+                return
+            self.job = plain(ref)
+        async for outcome in super().run():
+            yield outcome
