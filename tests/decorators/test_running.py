@@ -179,15 +179,15 @@ def test_an_exception_on_one_rank_fails_the_task_with_its_traceback(call, deferr
         import os
         import time
 
-        if os.environ["VC_TASK_INDEX"] == "2":
-            return 1 / 0
-        time.sleep(600)
+        if os.environ["VC_TASK_INDEX"] != "2":
+            time.sleep(600)
+        return 1 / 0
 
     run = call(divide, replicas=3, deferrable=deferrable)
 
     error = str(run.failure())
     assert f"First to fail: pod {run.job_name()}-worker-2" in error
-    assert f'File "test_running.py", line {divide.__code__.co_firstlineno + 5}, in divide' in error
+    assert f'File "test_running.py", line {divide.__code__.co_firstlineno + 6}, in divide' in error
     assert "return 1 / 0" in error
     assert "ZeroDivisionError" in error
     assert "<string>" not in error
