@@ -76,7 +76,7 @@ class Kind:
         self._root = f"/apis/{version}" if "/" in version else f"/api/{version}"
         self._plural = kind.lower() + ("es" if kind.endswith("s") else "s")
         self._seen: int | None = None
-        self._moved = asyncio.Event()
+        self._waiters: dict[asyncio.Event, Callable[[], object]] = {}
 
     def path(self, namespace: str = "", *rest: str) -> str:
         scope = ["namespaces", namespace] if namespace else []
@@ -110,8 +110,9 @@ class Kind:
         return latest if latest and uid(latest) == uid(obj) else None
 
     async def until(self, condition: Callable[[], object]) -> None:
-        while not condition():
-            await self._moved.wait()
+        if not condition():
+            self._waiters[met := asyncio.Event()] = condition
+            await met.wait()
 
     async def _shown(self, obj: Json | None) -> Json | None:
         if obj:
@@ -166,8 +167,9 @@ class Kind:
 
     def _advance(self, obj: Json) -> None:
         self._seen = int(obj["metadata"]["resourceVersion"])
-        self._moved.set()
-        self._moved = asyncio.Event()
+        for met in [met for met, condition in self._waiters.items() if condition()]:
+            del self._waiters[met]
+            met.set()
 
 
 class Api:

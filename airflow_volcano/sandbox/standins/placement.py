@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from .amounts import Amounts, lacking, parse, total, usage
+from .amounts import Amounts, lacking, parse, total
 from .client import Api, Json, Key, dig, doomed, key, uid
 from .nodes import objection
 from .phases import ENDED, pod_phase, role
@@ -31,13 +31,13 @@ class Member:
     candidate: str = ""
 
     @classmethod
-    def of(cls, pod: Json) -> Member:
+    def of(cls, pod: Json, needs: Amounts) -> Member:
         node, phase = pod["spec"].get("nodeName", ""), pod_phase(pod)
         if phase not in ENDED and doomed(pod):
             phase = "Releasing"
         elif phase == "Pending" and node:
             phase = "Bound"
-        return cls(pod, usage(pod["spec"]) + Counter(pods=1000), node, phase)
+        return cls(pod, needs, node, phase)
 
     @property
     def ready(self) -> bool:
@@ -83,7 +83,7 @@ class Gang:
 class Round:
     """Works out, from the watched state, which groups get into their queue and which pods get a node."""
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, needs: Mapping[Key, Amounts]) -> None:
         self._api = api
         self._room = {
             name: parse(dig(node, "status", "allocatable")) for (_, name), node in api.nodes.objects.items()
@@ -97,8 +97,8 @@ class Round:
             for name, group in api.groups.objects.items()
             if ("", queue_of(group)) in api.queues.objects
         }
-        for member in map(Member.of, api.pods.objects.values()):
-            pod = member.pod
+        for name, pod in api.pods.objects.items():
+            member = Member.of(pod, needs[name])
             scheduler = pod["spec"].get("schedulerName") or "default-scheduler"
             gang = gangs.get((key(pod)[0], dig(pod, "metadata", "annotations", GROUP)))
             self._used[member.node].update(member.held)

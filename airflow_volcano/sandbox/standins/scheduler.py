@@ -7,8 +7,8 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Iterator
 
-from .amounts import spell
-from .client import Api, Json, dig, key, merge_patch, now, uid
+from .amounts import Amounts, spell, usage
+from .client import Api, Json, Key, dig, key, merge_patch, now, uid
 from .phases import ENDED
 from .placement import Gang, Member, Round, histogram
 
@@ -18,14 +18,22 @@ class Scheduler:
         self._api = api
         self._said: set[tuple[str, ...]] = set()
         self._saying: set[tuple[str, ...]] = set()
+        self._needs: dict[Key, Amounts] = {}
+        api.pods.handlers.append(self._pod_changed)
         schedule = api.on_demand(self._schedule)
         for kind in (api.pods, api.groups, api.queues, api.nodes, api.claims):
             kind.handlers.append(schedule)
 
+    def _pod_changed(self, old: Json | None, new: Json | None) -> None:
+        if new and not old:
+            self._needs[key(new)] = usage(new["spec"]) + Counter(pods=1000)
+        elif old and not new:
+            del self._needs[key(old)]
+
     async def _schedule(self) -> None:
         started = time.process_time()
         self._said, self._saying = self._saying, set()
-        writes = list(self._writes(Round(self._api)))
+        writes = list(self._writes(Round(self._api, self._needs)))
         # A round looks at every pod. Resting in proportion leaves most of the time to everything else.
         rest = asyncio.sleep(0.005 + 4 * (time.process_time() - started))
         for outcome in await asyncio.gather(*writes, rest, return_exceptions=True):

@@ -76,9 +76,8 @@ def pod_group(job: Json) -> Json:
     else:
         members = [task for task in tasks for _ in range(task["minAvailable"])]
         members += [task for task in tasks for _ in range(task["replicas"] - task["minAvailable"])]
-    needs = total(
-        quota_usage(dig(task, "template", "spec") or {}) for task in members[: spec["minAvailable"]]
-    )
+    shares = {task["name"]: quota_usage(dig(task, "template", "spec") or {}) for task in tasks}
+    needs = total(shares[task["name"]] for task in members[: spec["minAvailable"]])
     inherited = {part: job["metadata"].get(part) or {} for part in ("labels", "annotations")}
     return {
         "metadata": owned_by(job, group_name(job)) | inherited,
