@@ -1,0 +1,127 @@
+"""Airflow's own pod operators as members of a gang: how they join it, and which pods they will create."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from airflow_volcano import compat
+from airflow_volcano.errors import SpecError
+
+if TYPE_CHECKING:
+    from airflow_volcano.compat import Context
+    from airflow_volcano.lifecycle.pod_group import Member
+
+GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
+
+
+def is_a(task: Any, class_name: str) -> bool:
+    """By name, since importing those classes loads the Kubernetes client."""
+    kind = task.operator_class if is_mapped(task) else type(task)
+    return any(base.__name__ == class_name for base in kind.__mro__)
+
+
+def is_mapped(task: Any) -> bool:
+    return hasattr(task, "partial_kwargs")
+
+
+def argument(task: Any, name: str) -> Any:
+    return task.partial_kwargs.get(name) if is_mapped(task) else getattr(task, name, None)
+
+
+def enrol(task: Any, group_name: Any, scheduler_name: str, namespace: str | None) -> None:
+    """Set the arguments that put the task's pods in the gang."""
+    annotations = argument(task, "annotations") or {}
+    if is_a(task, "SparkKubernetesOperator"):
+        raise SpecError(f"{task.task_id} can't join a gang: the Spark operator creates its pods itself.")
+    if not isinstance(annotations, Mapping):
+        raise SpecError(f"{task.task_id}: annotations must be a dict, for the gang's name to be added.")
+    if GROUP_ANNOTATION in annotations:
+        raise SpecError(f"{task.task_id} is in another PodGroup already, and a pod can be in only one.")
+    if (own := argument(task, "schedulername")) not in (None, scheduler_name):
+        raise SpecError(f"{task.task_id} has schedulername {own!r}, but its gang has {scheduler_name!r}.")
+    settings = {"annotations": {**annotations, GROUP_ANNOTATION: group_name}, "schedulername": scheduler_name}
+    if is_a(task, "KubernetesJobOperator"):
+        # Otherwise the task ends, and the teardown begins, before the pods exist.
+        settings["wait_until_job_complete"] = True
+    mapped = task.expand_input.value if is_mapped(task) else None
+    mapped = mapped if isinstance(mapped, Mapping) else {}
+    if clash := sorted(settings.keys() & mapped.keys()):
+        raise SpecError(f"{task.task_id} is mapped over {', '.join(clash)}, which its gang has to set.")
+    if namespace and not argument(task, "namespace") and "namespace" not in mapped:
+        settings["namespace"] = namespace
+    for name, value in settings.items():
+        if is_mapped(task):
+            task.partial_kwargs[name] = value
+        else:
+            setattr(task, name, value)
+
+
+def instances(task: Any, group_name: str, context: Context) -> Iterator[Any]:
+    """The rendered operator of each of the task's instances, as its own worker will have it."""
+    # Rendering works in place, so values are copied. The tasks that they refer to must not be.
+    shared = {id(each): each for each in (task.dag, *task.dag.tasks)}
+    for arguments, pulled in _expansions(task, context) if is_mapped(task) else [({}, set())]:
+        twin = (task.unmap(arguments) if is_mapped(task) else task).prepare_for_execution()
+        # What comes from XCom is data, and Airflow doesn't render it either.
+        fields = [name for name in twin.template_fields if name not in pulled]
+        for name in fields:
+            setattr(twin, name, copy.deepcopy(getattr(twin, name), dict(shared)))
+        if GROUP_ANNOTATION in twin.annotations:
+            twin.annotations[GROUP_ANNOTATION] = group_name
+        twin._do_render_template_fields(twin, fields, context, task.get_template_env(), set())
+        yield twin
+
+
+def member_of(operator: Any, group_name: str, scheduler_name: str) -> Member:
+    """Built by the operator itself, so template files, the XCom sidecar and `pod_mutation_hook` all count."""
+    from kubernetes.client import ApiClient
+
+    from airflow_volcano.lifecycle.pod_group import Member
+
+    is_job = is_a(operator, "KubernetesJobOperator")
+    build = operator.build_job_request_obj if is_job else operator.build_pod_request_obj
+    # Where the provider has it, a dry run saves loading the credentials for each member.
+    options = {"dry_run": True} if "dry_run" in inspect.signature(build).parameters else {}
+    with ApiClient() as client:
+        built = client.sanitize_for_serialization(build(**options))
+    pod, replicas = built, 1
+    if is_job:
+        pod, parallelism = built["spec"]["template"], built["spec"].get("parallelism", 1)
+        replicas = min(parallelism, built["spec"].get("completions", parallelism))
+    joined = (pod["metadata"].get("annotations") or {}).get(GROUP_ANNOTATION) == group_name
+    if not joined or pod["spec"].get("schedulerName") != scheduler_name:
+        raise SpecError(
+            f"The pods of {operator.task_id} would start outside the gang: a mapped argument or "
+            f"pod_mutation_hook replaces their schedulerName or their annotation {GROUP_ANNOTATION}."
+        )
+    return Member(operator.task_id, built["metadata"]["namespace"], pod["spec"], replicas)
+
+
+def _expansions(task: Any, context: Context) -> Iterator[tuple[dict[str, Any], set[str]]]:
+    """For each map index: the mapped arguments, and the names of those that came from XCom."""
+
+    def value_of(given: Any) -> Any:
+        return given.resolve(context) if isinstance(given, compat.XComArg) else given
+
+    def choices(given: Any) -> list[Any]:
+        values = value_of(given) or ()
+        return list(values.items() if isinstance(values, Mapping) else values)
+
+    decorated = hasattr(task, "op_kwargs_expand_input")
+    given = (task.op_kwargs_expand_input if decorated else task.expand_input).value
+    if isinstance(given, Mapping):
+        pulled = {name for name, values in given.items() if isinstance(values, compat.XComArg)}
+        rows = itertools.product(*map(choices, given.values()))
+        found = [(dict(zip(given, row, strict=True)), pulled) for row in rows]
+    else:
+        items = [(value_of(item), isinstance(item, compat.XComArg)) for item in choices(given)]
+        found = [
+            (dict(row), set(row) if is_pulled or isinstance(given, compat.XComArg) else set())
+            for row, is_pulled in items
+        ]
+    for arguments, pulled in found:
+        yield ({"op_kwargs": arguments}, {"op_kwargs"}) if decorated else (arguments, pulled)

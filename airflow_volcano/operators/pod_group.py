@@ -1,0 +1,244 @@
+"""VolcanoPodGroup: a setup and a teardown that make Airflow's own pod operators start as one gang."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from airflow_volcano import compat
+from airflow_volcano.errors import SpecError, VolcanoError
+from airflow_volcano.operators.failures import airflow_errors
+from airflow_volcano.operators.members import argument, enrol, instances, is_a, is_mapped, member_of
+from airflow_volcano.spec.names import MAX_NAME, suffixed
+from airflow_volcano.spec.request import JobRequest, Placement, is_settled
+from airflow_volcano.spec.shape import Findings
+
+if TYPE_CHECKING:
+    from airflow_volcano.compat import Context
+    from airflow_volcano.lifecycle.pod_group import Member
+
+_PLACING = ("queue_name", "priority_class_name", "network_topology")
+
+
+class VolcanoPodGroup(compat.TaskGroup):
+    """A task group whose KubernetesPodOperator and KubernetesJobOperator tasks get their nodes together.
+
+    It adds the tasks `create` and `delete` when its `with` block ends. docs/pod-groups.md describes the
+    arguments; any other is TaskGroup's.
+    """
+
+    def __init__(
+        self,
+        group_id: str,
+        *,
+        queue_name: str | None = None,
+        priority_class_name: str | None = None,
+        network_topology: Mapping[str, Any] | None = None,
+        namespace: str | None = None,
+        volcano_conn_id: str | None = None,
+        scheduler_name: str = "volcano",
+        schedule_timeout_seconds: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(group_id=group_id, **kwargs)
+        self._namespace, self._conn_id, self._scheduler_name = namespace, volcano_conn_id, scheduler_name
+        self._setup_arguments: dict[str, Any] = {
+            "queue_name": queue_name,
+            "priority_class_name": priority_class_name,
+            "network_topology": network_topology,
+            "schedule_timeout_seconds": schedule_timeout_seconds,
+        }
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        super().__exit__(kind, error, traceback)  # type: ignore[no-untyped-call]
+        if kind is None:
+            self._surround([task for task in self if is_a(task, "KubernetesPodOperator")])
+
+    def _surround(self, members: Sequence[Any]) -> None:
+        if not members:
+            raise SpecError(f"VolcanoPodGroup {self.group_id} holds no KubernetesPodOperator task.")
+        _check_independent(members)
+        shared: dict[str, Any] = {"dag": self.dag, "task_group": self}
+        shared["volcano_conn_id"] = self._conn_id or _connection_of(members)
+        delete_id = self.child_id("delete")  # type: ignore[no-untyped-call]
+        create = CreatePodGroupOperator(
+            task_id="create",
+            members=[member.task_id for member in members],
+            teardown_id=delete_id,
+            scheduler_name=self._scheduler_name,
+            **shared,
+            **self._setup_arguments,
+        )
+        delete = DeletePodGroupOperator(
+            task_id="delete",
+            namespace=create.output["pod_group_namespace"],
+            stop_pods=all(argument(member, "on_kill_action") != "keep_pod" for member in members),
+            **shared,
+        )
+        for member in members:
+            if member.get_closest_mapped_task_group() != create.get_closest_mapped_task_group():
+                raise SpecError(
+                    f"{member.task_id} is in a mapped task group. Map the task, or the whole gang."
+                )
+            # The gang's size may depend on them, and no quota is held while they run.
+            create.set_upstream(member.upstream_list)
+        for member in members:
+            enrol(member, create.output["pod_group_name"], self._scheduler_name, self._namespace)
+            create >> member >> delete
+        delete.as_teardown(setups=create, on_failure_fail_dagrun=False)
+
+
+class CreatePodGroupOperator(compat.BaseOperator):
+    """The setup of a VolcanoPodGroup: sizes the group, creates it and waits until its queue lets it in."""
+
+    ui_color = "#fde3d6"
+    template_fields: Sequence[str] = ("volcano_conn_id", *_PLACING)
+
+    def __init__(
+        self,
+        *,
+        members: Sequence[str],
+        teardown_id: str,
+        volcano_conn_id: str,
+        scheduler_name: str,
+        queue_name: str | None,
+        priority_class_name: str | None,
+        network_topology: Mapping[str, Any] | None,
+        schedule_timeout_seconds: float | None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(do_xcom_push=False, **kwargs)
+        self.members = members
+        self.teardown_id = teardown_id
+        self.volcano_conn_id = volcano_conn_id
+        self.scheduler_name = scheduler_name
+        self.queue_name = queue_name
+        self.priority_class_name = priority_class_name
+        self.network_topology = network_topology
+        self.schedule_timeout_seconds = limit = schedule_timeout_seconds
+        self._stop: Callable[[], object] | None = None
+        if limit is not None and not (isinstance(limit, int | float) and limit > 0):
+            raise SpecError(f"schedule_timeout_seconds is {limit!r}, but must be a positive number.")
+        self._placement([name for name in _PLACING if is_settled(getattr(self, name))])
+
+    def execute(self, context: Context) -> None:
+        from airflow_volcano.hooks.volcano import VolcanoHook, identity_of
+        from airflow_volcano.lifecycle import blocking
+        from airflow_volcano.lifecycle.pod_group import Formation
+        from airflow_volcano.lifecycle.records import log_to
+
+        # The group is needed until its teardown is over, so that is the task that the sweep asks about.
+        identity = replace(identity_of(context), task_id=self.teardown_id)
+        stem = self.task_id.rpartition(".")[0] or "gang"
+        name = suffixed(stem, (identity.key, identity.try_number, identity.try_id), MAX_NAME)
+        with airflow_errors(), VolcanoHook(self.volcano_conn_id) as hook:
+            members = self._gather(name, context)
+            placement = {"queue": hook.target.queue_name or "default"} | self._placement(_PLACING)
+            formation = Formation(hook.link, name, identity, members, log_to(self.log))
+            forming = blocking.start(formation.run(placement, self.schedule_timeout_seconds))
+            self._stop = lambda: (forming.cancel(), blocking.start(formation.withdraw()).result(30))
+            try:
+                forming.result()
+                context["ti"].xcom_push(key="pod_group_name", value=name)
+                context["ti"].xcom_push(key="pod_group_namespace", value=members[0].namespace)
+            except BaseException:
+                # Airflow runs no teardown after a setup that failed.
+                stopped = forming.cancelled()
+                self.on_kill()
+                if stopped:
+                    raise VolcanoError("The task was stopped before its gang was let in.") from None
+                raise
+            finally:
+                self._stop = None
+
+    def on_kill(self) -> None:
+        if self._stop:
+            with suppress(Exception):
+                self._stop()
+
+    def _placement(self, names: Sequence[str]) -> dict[str, Any]:
+        findings = Findings()
+        placement = Placement.of(JobRequest(**{name: getattr(self, name) for name in names}), findings)
+        if findings.problems:
+            raise SpecError(*findings.problems)
+        return placement.spec
+
+    def _gather(self, name: str, context: Context) -> list[Member]:
+        tasks: list[Any] = [self.dag.get_task(task_id) for task_id in self.members]
+        _check_independent(tasks)
+        operators = {task: list(instances(task, name, context)) for task in tasks}
+        _check_slots(operators, self.dag.max_active_tasks)
+        if context["ti"].try_number > 1:
+            _check_none_has_ended(operators, context["ti"])
+        members = [member_of(each, name, self.scheduler_name) for task in tasks for each in operators[task]]
+        if not any(member.replicas for member in members):
+            raise compat.AirflowSkipException("The gang has no pods in this run.")
+        if len(namespaces := sorted({member.namespace for member in members})) > 1:
+            raise SpecError(f"A gang lives in one namespace, but its tasks use {', '.join(namespaces)}.")
+        return members
+
+
+class DeletePodGroupOperator(compat.BaseOperator):
+    """The teardown of a VolcanoPodGroup: deletes the group, after any pod that has outlived its task."""
+
+    ui_color = "#fde3d6"
+    template_fields: Sequence[str] = ("volcano_conn_id", "namespace")
+
+    def __init__(self, *, volcano_conn_id: str, namespace: Any, stop_pods: bool, **kwargs: Any) -> None:
+        super().__init__(do_xcom_push=False, **kwargs)
+        self.volcano_conn_id = volcano_conn_id
+        self.namespace = namespace
+        self.stop_pods = stop_pods
+
+    def execute(self, context: Context) -> None:
+        from airflow_volcano.hooks.volcano import VolcanoHook, identity_of
+        from airflow_volcano.lifecycle import blocking
+        from airflow_volcano.lifecycle.pod_group import release
+        from airflow_volcano.lifecycle.records import log_to
+
+        with airflow_errors(), VolcanoHook(self.volcano_conn_id) as hook:
+            identity, emit = identity_of(context), log_to(self.log)
+            blocking.run(release(hook.link, self.namespace, identity, emit, stop_pods=self.stop_pods))
+
+
+def _connection_of(members: Sequence[Any]) -> str:
+    """The group has to be on the cluster that its pods go to."""
+    named = (argument(member, "kubernetes_conn_id") for member in members)
+    return next((each for each in named if each not in (None, "kubernetes_default")), "volcano_default")
+
+
+def _check_independent(members: Sequence[Any]) -> None:
+    ids = {member.task_id for member in members}
+    for member in members:
+        if before := sorted(ids & member.get_flat_relative_ids(upstream=True)):
+            raise SpecError(
+                f"{member.task_id} waits for {before[0]}, but the pods of a gang start together, so "
+                "neither would. Take one of them out of the VolcanoPodGroup."
+            )
+
+
+def _check_slots(operators: Mapping[Any, Sequence[Any]], max_active_tasks: int) -> None:
+    """A task that doesn't defer keeps its slot while its pod waits for the others."""
+    blocking = {task: sum(not each.deferrable for each in operators[task]) for task in operators}
+    limits = [("the DAG's max_active_tasks", max_active_tasks, sum(blocking.values()))]
+    for task, count in blocking.items():
+        for name in ("max_active_tis_per_dag", "max_active_tis_per_dagrun"):
+            limits.append((f"{name} of {task.task_id}", getattr(task, name), count))
+    for what, limit, count in limits:
+        if limit and count > limit:
+            raise SpecError(f"The gang needs {count} tasks to run at once, but {what} is {limit}. Raise it.")
+
+
+def _check_none_has_ended(operators: Mapping[Any, Sequence[Any]], ti: Any) -> None:
+    """Clearing one member clears the setup too, but not the other members."""
+    for task, each in operators.items():
+        for index in range(len(each)) if is_mapped(task) else [ti.map_index]:
+            with suppress(LookupError):
+                state = compat.task_state(ti.dag_id, task.task_id, ti.run_id, index)
+                if state in ("success", "failed", "skipped", "upstream_failed"):
+                    raise SpecError(
+                        f"{task.task_id} has ended and won't start again, so the gang would never be "
+                        "whole. Clear the whole VolcanoPodGroup, not single tasks of it."
+                    )

@@ -1,0 +1,169 @@
+"""VolcanoJobSensor: waits for a job that somebody else submits."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
+
+from airflow_volcano import compat
+from airflow_volcano.errors import JobFailedError, SpecError, VolcanoError
+from airflow_volcano.operators.failures import airflow_errors
+from airflow_volcano.spec.names import is_dns_name
+
+if TYPE_CHECKING:
+    from airflow_volcano.compat import Context
+    from airflow_volcano.hooks.volcano import VolcanoHook
+    from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules
+
+
+class WatchedJobFailed(JobFailedError, compat.AirflowFailException):  # type: ignore[misc]
+    """Another try would see the same failure, so none is spent. `code` is the cause's."""
+
+
+class VolcanoJobSensor(compat.BaseSensorOperator):
+    """Wait until a job exists and has succeeded. It is never changed or deleted.
+
+    docs/queues.md describes the arguments. Those of Airflow's sensors apply too.
+    """
+
+    ui_color = "#fde3d6"
+    template_fields: Sequence[str] = ("name", "namespace", "volcano_conn_id")
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        namespace: str | None = None,
+        volcano_conn_id: str = "volcano_default",
+        deferrable: bool = compat.conf.getboolean("operators", "default_deferrable", fallback=False),
+        get_logs: bool = True,
+        log_pods: Literal["auto", "all"] | Sequence[str] = "auto",
+        on_abort: Literal["fail", "wait"] = "fail",
+        allow_failed_pods: bool = False,
+        fail_fast: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.name = name
+        self.namespace = namespace
+        self.volcano_conn_id = volcano_conn_id
+        self.deferrable = deferrable
+        self.get_logs = get_logs
+        self.log_pods = log_pods
+        self.on_abort = on_abort
+        self.allow_failed_pods = allow_failed_pods
+        self.fail_fast = fail_fast
+        if on_abort not in ("fail", "wait"):
+            raise SpecError(f"on_abort is {on_abort!r}, but must be one of fail, wait.")
+        if log_pods not in ("auto", "all") and not isinstance(log_pods, list | tuple):
+            raise SpecError(f"log_pods is {log_pods!r}, but must be 'auto', 'all' or a list of role names.")
+
+    def execute(self, context: Context) -> None:
+        if not self.deferrable:
+            super().execute(context)
+            return
+        from airflow_volcano.hooks.volcano import VolcanoHook
+        from airflow_volcano.lifecycle.records import JobRef
+        from airflow_volcano.triggers.job import plain
+
+        with airflow_errors(), VolcanoHook(self.volcano_conn_id) as hook:
+            namespace = self._locate(hook)
+            # With its UID, a triggerer that restarts can't mistake a later namesake for it.
+            found = hook.get_job(self.name, namespace)
+            job = plain(JobRef.of(found)) if found else {"namespace": namespace, "name": self.name}
+            self._defer(job, hook.target.conn_id, plain(self._rules()), setbacks=0)
+
+    def poke(self, context: Context) -> bool:
+        """Follows the job to its end. With `mode="reschedule"`, only a job that has ended already."""
+        from airflow_volcano.hooks.volcano import VolcanoHook
+        from airflow_volcano.lifecycle import blocking
+        from airflow_volcano.lifecycle.arrival import arrival, has_verdict
+        from airflow_volcano.lifecycle.follow import Follower
+        from airflow_volcano.lifecycle.records import log_to
+
+        with airflow_errors(), VolcanoHook(self.volcano_conn_id) as hook:
+            link, namespace, rules, emit = hook.link, self._locate(hook), self._rules(), log_to(self.log)
+            if self.reschedule and not blocking.run(has_verdict(link, namespace, self.name, rules)):
+                return False
+            ref = blocking.run(arrival(link, namespace, self.name, rules, emit))
+            outcome = blocking.run(Follower(link, ref, rules, emit).run()) if ref else None
+        self._conclude(context, f"{namespace}/{self.name}", ref, outcome)
+        return True
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> None:
+        import msgspec
+
+        from airflow_volcano.lifecycle.records import JobRef, Outcome
+        from airflow_volcano.operators.run import MOST_SETBACKS
+
+        job = event["job"]
+        name = f"{job['namespace']}/{job['name']}"
+        if error := event.get("error"):
+            if error["may_pass"] and event["setbacks"] < MOST_SETBACKS:
+                self.log.warning("The trigger lost job %s, and starts again. %s", name, error["message"])
+                self._defer(job, event["volcano_conn_id"], event["rules"], event["setbacks"] + 1)
+            with airflow_errors():
+                raise VolcanoError(f"The triggerer could not follow job {name}. {error['message']}")
+        if "outcome" in event:
+            self._conclude(
+                context, name, msgspec.convert(job, JobRef), msgspec.convert(event["outcome"], Outcome)
+            )
+        else:
+            self._conclude(context, name, None, None)
+
+    def _locate(self, hook: VolcanoHook) -> str:
+        if not (isinstance(self.name, str) and is_dns_name(self.name)):
+            raise SpecError(f"name: no job can be called {self.name!r:.80}, so none would ever come.")
+        return hook.get_namespace(self.namespace)
+
+    @property
+    def _patience(self) -> float:
+        return min(
+            self.timeout, self.execution_timeout.total_seconds() if self.execution_timeout else self.timeout
+        )
+
+    def _rules(self) -> Rules:
+        from airflow_volcano.hooks.connection import setting
+        from airflow_volcano.lifecycle.records import Rules
+        from airflow_volcano.workloads.job import Tolerance
+
+        pods = self.log_pods if isinstance(self.log_pods, str) else list(self.log_pods)
+        return Rules(
+            tolerance=Tolerance(self.allow_failed_pods, self.fail_fast, self.on_abort == "wait"),
+            log_pods=pods if self.get_logs else None,
+            log_limit_bytes=int(float(setting("log_limit_mib")) * 2**20),
+            poll_interval=max(self.poke_interval, 1),
+            # How long its pods may take to start is for the job's owner to say.
+            startup_timeout=None,
+            fault_grace=self._patience + 60,
+            deadline=time.time() + self._patience,
+            on_finish=None,
+        )
+
+    def _defer(
+        self, job: dict[str, Any], conn_id: str | None, rules: dict[str, Any], setbacks: int
+    ) -> NoReturn:
+        from airflow_volcano.operators.run import BACKSTOP
+        from airflow_volcano.triggers.named_job import VolcanoNamedJobTrigger
+
+        self.defer(
+            trigger=VolcanoNamedJobTrigger(job, conn_id, rules, setbacks),
+            method_name="execute_complete",
+            timeout=timedelta(seconds=max(rules["deadline"] - time.time(), 0)) + BACKSTOP,
+        )
+
+    def _conclude(self, context: Context, name: str, ref: JobRef | None, outcome: Outcome | None) -> None:
+        if ref is None or outcome is None:
+            raise compat.AirflowSensorTimeout(f"No job {name} appeared within {self._patience:g} s.")
+        found = {"name": ref.name, "namespace": ref.namespace, "uid": ref.uid, "summary": outcome.summary}
+        for key, value in found.items():
+            context["ti"].xcom_push(key=f"job_{key}", value=value)
+        if outcome.code == "execution-timeout":
+            phase = outcome.summary["phase"]
+            raise compat.AirflowSensorTimeout(f"Job {name} is still {phase} after {self._patience:g} s.")
+        if not outcome.succeeded:
+            raise WatchedJobFailed(outcome.report, outcome.code)
+        if outcome.report:
+            self.log.warning("%s", outcome.report)
