@@ -38,22 +38,22 @@ def object_name(path: str, name: str | None) -> Problems:
         yield f"{path}: {name!r:.80} is not a valid name; use lower-case letters, digits, hyphens and dots"
 
 
-def labels(path: str, pairs: Mapping[str, str]) -> Problems:
+def label_pairs(path: str, pairs: Mapping[str, str]) -> Problems:
     yield from _keys(path, pairs)
     for key, value in pairs.items():
         if not is_label_value(value):
             yield f"{path}.{key}: {value!r:.80} is not a valid label value; use {_LABEL_RULE}"
 
 
-def annotations(path: str, pairs: Mapping[str, str]) -> Problems:
+def annotation_pairs(path: str, pairs: Mapping[str, str]) -> Problems:
     yield from _keys(path, (key.lower() for key in pairs))
     if sum(len(f"{key}{value}".encode(errors="replace")) for key, value in pairs.items()) > _MAX_ANNOTATIONS:
         yield f"{path}: Kubernetes allows 256 KiB of annotations on an object"
 
 
 def metadata(path: str, meta: Obj) -> Problems:
-    yield from labels(f"{path}.labels", meta.get("labels", {}))
-    yield from annotations(f"{path}.annotations", meta.get("annotations", {}))
+    yield from label_pairs(f"{path}.labels", meta.get("labels", {}))
+    yield from annotation_pairs(f"{path}.annotations", meta.get("annotations", {}))
 
 
 def template(path: str, pod: Obj) -> Problems:
@@ -62,7 +62,7 @@ def template(path: str, pod: Obj) -> Problems:
     if not spec.get("containers"):
         yield f"{path}.containers: a pod needs at least one container"
     yield from one_of(f"{path}.restartPolicy", spec.get("restartPolicy"), ("Never", "OnFailure", "Always"))
-    yield from labels(f"{path}.nodeSelector", spec.get("nodeSelector", {}))
+    yield from label_pairs(f"{path}.nodeSelector", spec.get("nodeSelector", {}))
     for field in ("hostname", "subdomain"):
         if spec.get(field) and not is_dns_label(spec[field]):
             yield f"{path}.{field}: {spec[field]!r:.80} is not valid; {DNS_LABEL_RULE}"

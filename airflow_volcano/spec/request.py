@@ -82,7 +82,7 @@ class Placement:
             | take("min_available", "minAvailable", int, count_problems)
             | take("network_topology", "networkTopology", JOB_SPEC["networkTopology"], job_checks.topology),
             metadata=take("labels", "labels", texts, _label_problems)
-            | take("annotations", "annotations", texts, pod_checks.annotations),
+            | take("annotations", "annotations", texts, pod_checks.annotation_pairs),
             framework=framework.get("name"),
         )
 
@@ -122,6 +122,6 @@ def is_settled(value: object, depth: int = 0) -> bool:
 
 
 def _label_problems(path: str, labels: Mapping[str, str]) -> Iterator[str]:
-    yield from pod_checks.labels(path, labels)
+    yield from pod_checks.label_pairs(path, labels)
     for key in sorted(OUR_LABELS & labels.keys()):
         yield f"{path}.{key}: is reserved: it ties the job to its Airflow task"

@@ -80,7 +80,7 @@ def pod_template(
     function. `prefix` goes before an argument's name in errors.
     """
     problems: list[str] = []
-    given = {}
+    given: Obj = {}
     for field, name, value, convert in (
         ("image", "image", image, _image),
         ("command", "cmds", cmds, _words),

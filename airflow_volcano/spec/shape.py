@@ -112,7 +112,7 @@ class Findings:
 
 def conform(value: Any, shape: Any, path: str, findings: Findings) -> Any:
     """A copy of `value` without the parts that don't fit `shape`, so that later steps can trust the types."""
-    wanted = shape if isinstance(shape, type) else list if isinstance(shape, list) else dict
+    wanted: Any = shape if isinstance(shape, type) else list if isinstance(shape, list) else dict
     if type(value) is not wanted:
         found = _WANTED[type(value)] if type(value) in (list, dict) else f"{value!r:.60}"
         hint = '; if it is text with ": " in it, quote it' if (wanted, type(value)) == (str, dict) else ""

@@ -31,9 +31,11 @@ def documents(text: str, origin: str) -> list[Any]:
     text = re.sub(r"(?m)^\ufeff+", "", text).rstrip("\x1a\0")
     if text.lstrip().startswith(("{", "[")):
         try:
-            return list(_json_documents(text))
+            return list(_json_documents(text, Budget(origin)))
         except RecursionError:
             raise too_deep(origin) from None
+        except SpecError:
+            raise
         except ValueError:
             pass  # It may be YAML's flow style. If not, the YAML reader finds the line.
     try:
@@ -48,17 +50,23 @@ def documents(text: str, origin: str) -> list[Any]:
         raise SpecError(f"{origin}, line {line}: YAML allows no character {bad and bad[0]!r}") from None
 
 
-def _json_documents(text: str) -> Iterator[Any]:
+def _json_documents(text: str, budget: Budget) -> Iterator[Any]:
     """JSON has its own reader because YAML's refuses some of it, such as escaped emoji."""
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        budget.spend(0)
         if len(mapping := dict(pairs)) < len(pairs):
             raise ValueError("repeated key")
         return mapping
 
-    decoder = json.JSONDecoder(object_pairs_hook=without_repeats, parse_int=Unquoted, parse_float=Unquoted)
+    def number(typed: str) -> Unquoted:
+        budget.spend(0)
+        return Unquoted(typed)
+
+    decoder = json.JSONDecoder(object_pairs_hook=without_repeats, parse_int=number, parse_float=number)
     position, visible = 0, re.compile(r"\S")
     while start := visible.search(text, position):
+        budget.spend(0)
         document, position = decoder.raw_decode(text, start.start())
         yield document
 
