@@ -122,7 +122,7 @@ def beyond_cluster(snapshot: Snapshot, around: Surroundings) -> Cause | None:
             if cause := _beyond_pool(role, pool, role.replicas if whole else 1):
                 return cause
     asked = snapshot.asked
-    if over := _over(asked, {r: everything.total(r) for r in asked if r != "pods"}):
+    if over := _over(asked, {r: everything.total(r) for r in asked if _on_nodes(r)}):
         figures = (
             f"{r}: asks {amount(r, asked[r])}, and all nodes together have {amount(r, everything.total(r))}"
             for r in over
@@ -137,7 +137,7 @@ def asks(snapshot: Snapshot) -> str | None:
 
 
 def _beyond_pool(role: RolePlan, pool: Pool, needed: int) -> Cause | None:
-    requests = {r: value for r, value in role.requests.items() if value and r != "pods"}
+    requests = {r: value for r, value in role.requests.items() if value and _on_nodes(r)}
     node = "node that matches its selector" if role.node_selector else "node"
     if over := _over(requests, {r: pool.largest(r) for r in requests}):
         figures = (
@@ -217,6 +217,11 @@ def _held_by(group: PodGroup, resources: Sequence[str], now: float) -> str:
     state = "Inqueue with no running pod" if group.phase == "Inqueue" else group.phase
     age = f", {duration(now - group.created_at)} old" if group.created_at else ""
     return f"held by PodGroup {group.namespace}/{group.name}: {held or 'no stated amount'} ({state}{age})"
+
+
+def _on_nodes(resource: str) -> bool:
+    """Volcano counts shares of a GPU by itself, and a node's allocatable need not list them."""
+    return resource != "pods" and not resource.startswith("volcano.sh/")
 
 
 def _over(wanted: Amounts, limits: Amounts) -> list[str]:

@@ -27,8 +27,8 @@ _NOT_THE_PODS_DOING = {
     "job-gone": "Find out who deleted it. If ttlSecondsAfterFinished did, raise or remove that.",
     "superseded": "",
     "execution-timeout": "Raise execution_timeout, which includes the time spent in the queue.",
-    "schedule-timeout": "Raise schedule_timeout_seconds, or remove what it waited for.",
-    "startup-timeout": "Raise startup_timeout_seconds, or remove what it waited for.",
+    "schedule-timeout": "To wait longer, raise schedule_timeout_seconds.",
+    "startup-timeout": "If images or init containers need longer, raise startup_timeout_seconds.",
 }
 
 

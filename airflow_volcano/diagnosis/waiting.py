@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import chain
 
 from airflow_volcano.diagnosis.cause import Cause
 from airflow_volcano.diagnosis.evidence import SETTLE_SECONDS, Snapshot, Surroundings
@@ -61,7 +62,7 @@ def _why_no_nodes(snapshot: Snapshot, around: Surroundings) -> Cause | None:
         return None
     else:
         cause = incomplete_gang(snapshot) if group else _why_no_group(snapshot, around)
-    return _waiting_again(cause, snapshot) if cause and queued else cause
+    return _waiting_again(cause, snapshot) if cause and roster.members else cause
 
 
 def _why_no_group(snapshot: Snapshot, around: Surroundings) -> Cause | None:
@@ -83,9 +84,12 @@ def _waiting_again(cause: Cause, snapshot: Snapshot) -> Cause:
     state = None
     if roster.count("running", "starting"):
         state = f"The job runs, but {roster.count('queued'):,} of its {job.size:,} pods have no node."
+        if not (roster.replaced or any(role.requests for role in job.roles)):
+            state += " Volcano starts pods that request no resources one by one, and not as a gang."
     elif job.phase == "Running":
         state = "The job's phase is still Running, but none of its pods runs."
-    lost = next(((m.pod, how) for m in reversed(roster.replaced) if (how := disruption(m.pod))), None)
+    latest_first = chain(roster.members.values(), reversed(roster.replaced))
+    lost = next(((m.pod, how) for m in latest_first if (how := disruption(m.pod))), None)
     return replace(
         cause,
         details=lines(

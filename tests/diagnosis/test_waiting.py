@@ -187,6 +187,11 @@ def test_a_gang_that_fits_in_sum_but_not_pod_by_pod_can_never_fit():
     assert "the 2 nodes that they may use would hold 2" in str(cause)
 
 
+def test_a_share_of_a_gpu_is_not_looked_for_among_a_nodes_resources():
+    scene = unplaced(NO_REASON, 2, {"volcano.sh/vgpu-memory-percentage": 50})
+    assert why_waiting(scene.at(10), Surroundings(nodes(2, {"cpu": 8}))).code == "unschedulable"
+
+
 def test_only_the_nodes_that_a_role_selects_count_towards_its_fit():
     scene = unplaced(NO_REASON, 2, {"memory": "64Gi"}, pod={"nodeSelector": {"pool": "small"}})
     cluster = nodes(2, {"memory": "32863116Ki"}, {"pool": "small"}) + nodes(2, {"memory": "1Ti"})
@@ -205,6 +210,13 @@ def test_pods_beyond_the_smallest_gang_wait_without_being_called_hopeless():
     assert cause.details[0] == "The job runs, but 2 of its 3 pods have no node."
 
 
+def test_a_gang_that_started_in_part_is_told_to_request_resources():
+    scene = Scene(pod={"containers": [{"name": "main"}]})
+    scene.pod(0, running())
+    scene.pod(1, unschedulable="0/1 nodes are unavailable: 1 node(s) didn't match pod anti-affinity rules.")
+    assert "request no resources one by one" in why_waiting(scene.at(10)).details[0]
+
+
 def test_a_preempted_job_that_still_says_running_is_shown_to_wait():
     scene = Scene(phase="Running")
     for index in (0, 1):
@@ -216,6 +228,15 @@ def test_a_preempted_job_that_still_says_running_is_shown_to_wait():
     assert cause.code == "cluster-full"
     assert cause.details[0] == "The job's phase is still Running, but none of its pods runs."
     assert "train-worker-1 was preempted" in cause.details[1]
+
+
+def test_a_preempted_job_that_is_back_outside_its_queue_has_no_pods_and_says_why():
+    scene = refused("queue resource quota insufficient", 1, phase="Running")
+    scene.pod(0, exited(143, 61), deleted=60, gone=True, disruption=PREEMPTED)
+    cause = why_waiting(scene.at(70))
+    assert cause.code == "queue-full"
+    assert "still Running" in cause.details[0]
+    assert "train-worker-0 was preempted" in cause.details[1]
 
 
 def test_an_old_refusal_does_not_alarm_a_gang_that_is_enqueued_again():

@@ -199,7 +199,6 @@ def test_a_secret_that_arrives_late_fails_nothing(start_deferred, cluster, names
     task.result()
 
 
-@pytest.mark.tiers("kubeconfig")
 def test_s23_a_pull_error_that_passes_fails_nothing(start_deferred, cluster, namespace):
     task = start_deferred("true", image=NEVER_PULLED, pod_template=pod({"imagePullPolicy": "Never"}))
     task.wait_for("[image-pull]")
