@@ -1,0 +1,94 @@
+"""Publishes a job's view when it has changed, and holds no timer or task in between."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import msgspec
+from asgiref.sync import sync_to_async
+from msgspec.structs import replace
+
+from airflow_volcano import compat
+from airflow_volcano.lifecycle.records import Emit, Progress, warning
+from airflow_volcano.ui.view import View, pack, view_of
+
+#: The least time between two views of a job. It grows by a second for every 250 pods.
+PAUSE_SECONDS = 2.0
+
+#: One write at a time, so that a thousand jobs that start together don't crowd out a triggerer's own work.
+_turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
+
+
+class Feed:
+    """Lives on the engine's event loop. `store` may block and raise: it runs in a thread."""
+
+    def __init__(self, store: Callable[[dict[str, Any]], None], emit: Emit) -> None:
+        self._store, self._emit = store, emit
+        self._news: Progress | None = None
+        self._writer: asyncio.Task[None] | None = None
+        self._due = time.monotonic() + PAUSE_SECONDS / 2
+        self._digest: int | None = None
+        self._warned = False
+
+    def offer(self, progress: Progress) -> None:
+        self._news = progress
+        if self._writer is None:
+            self._writer = asyncio.create_task(self._keep_up())
+
+    async def flush(self) -> None:
+        """Write what is pending now, and out of turn. Afterwards no write is under way."""
+        self.stop()
+        await self._write()
+
+    def stop(self) -> None:
+        if self._writer:
+            self._writer.cancel()
+            self._writer = None
+
+    async def _keep_up(self) -> None:
+        while self._news:
+            await asyncio.sleep(self._due - time.monotonic())
+            async with _turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+                pause = PAUSE_SECONDS + self._news.snapshot.job.size / 250
+                await self._write()
+            self._due = time.monotonic() + pause
+        self._writer = None
+
+    async def _write(self) -> None:
+        news, self._news = self._news, None
+        try:
+            view = view_of(news) if news else None
+        except Exception as error:
+            return self._complain(error)
+        # All such calls share one thread, so writes stay in order. A request to Airflow that is
+        # cancelled halfway leaves its answer for the next caller, hence the shield.
+        await asyncio.shield(sync_to_async(self._send)(view))
+
+    def _send(self, view: View | None) -> None:
+        try:
+            if view and (digest := hash(msgspec.json.encode(replace(view, seen=0)))) != self._digest:
+                self._store(pack(_masked(view)))
+                self._digest = digest
+        except Exception as error:
+            self._complain(error)
+
+    def _complain(self, error: Exception) -> None:
+        if not self._warned:
+            self._warned = True
+            self._emit(warning(f"The Volcano tab may be out of date. The job is not affected. {error!r}"))
+
+
+def _masked(view: View) -> View:
+    """The engine has masked the secrets in the job's spec. Airflow may know of more."""
+    if (cause := view.cause) is None:
+        return view
+    summary, remedy, *details = (
+        compat.redact(text) for text in (cause.summary, cause.remedy, *cause.details)
+    )
+    cause = dataclasses.replace(cause, summary=summary, remedy=remedy, details=tuple(details), key=cause.code)
+    return replace(view, cause=cause)

@@ -1,0 +1,121 @@
+"""All that one try tells Airflow about its job, apart from the log: the tab's view, and metrics.
+
+The view is an XCom, which workers and triggerers can both write. Airflow wipes those at the next try,
+so the last one is also put where it stays: the task state store, or failing that the task's log.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any
+
+from asgiref.sync import sync_to_async
+
+from airflow_volcano import compat
+from airflow_volcano.lifecycle import blocking
+from airflow_volcano.lifecycle.records import Event, FailedCleanup, Outcome, Progress, log_to
+from airflow_volcano.ui.feed import Feed
+
+#: Starts the log record that holds a view. No pod can forge it, since its lines start with its name.
+LOG_MARK = "volcano-view "
+HAND_OVER_SECONDS = 5
+
+
+def view_key(try_number: int) -> str:
+    """One for each try, so that a try that hasn't yet heard of its end can't overwrite the next."""
+    return f"volcano_view_try_{try_number}"
+
+
+class Reporter:
+    """`emit` takes the engine's events, and logs them too. Nothing here can fail a task."""
+
+    def __init__(self, ti: Any, log: Any) -> None:
+        self._ti, self._log, self._to_log = ti, log, log_to(log)
+        self._feed = Feed(self._store, self._to_log) if ti and compat.can_feed_tab() else None
+
+    def emit(self, event: Event) -> None:
+        self._to_log(event)
+        if isinstance(event, Progress) and self._feed:
+            self._feed.offer(event)
+        elif isinstance(event, FailedCleanup):
+            with self._harmlessly("count a failed cleanup"):
+                compat.Stats.incr("volcano.failed_cleanups", tags=self._tags)
+
+    def stop(self) -> None:
+        """In a trigger that no longer follows its job."""
+        if self._feed:
+            self._feed.stop()
+
+    async def hand_over(self) -> None:
+        """In a trigger, before it fires. The verdict doesn't wait long for the view."""
+        if self._feed:
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._feed.flush(), HAND_OVER_SECONDS)
+
+    async def killed(self) -> None:
+        """In a trigger whose task no worker will resume."""
+        await sync_to_async(self._preserve)(None)
+
+    def conclude(self, outcome: Outcome) -> None:
+        """On the worker, before it talks to Airflow again: until 3.2, only one thread at a time may."""
+        if self._feed:
+            blocking.run(self._feed.flush())
+        with self._harmlessly("send the job's metrics"):
+            summary, stats = outcome.summary, compat.Stats
+            tags = {**self._tags, "queue": summary["queue"]}
+            stats.timing("volcano.queue_wait", timedelta(seconds=summary["queue_wait_seconds"]), tags=tags)
+            stats.timing("volcano.run_time", timedelta(seconds=summary["run_seconds"]), tags=tags)
+            if summary["restarts"]:
+                stats.incr("volcano.restarts", summary["restarts"], tags=tags)
+            # Plain StatsD drops tags, so the cause is part of the name.
+            stats.incr(
+                "volcano.successes" if outcome.succeeded else f"volcano.failures.{outcome.code}", tags=tags
+            )
+
+    def close(self, context: Any) -> None:
+        """On the worker, when the try is over."""
+        if self._feed:
+            blocking.run(self._feed.flush())
+            self._preserve(compat.state_store(context))
+
+    def _preserve(self, store: Any) -> None:
+        """Keep the last view beyond this try. Blocks."""
+        if not self._feed:
+            return
+        with self._harmlessly("keep this try's view for the Volcano tab"):
+            key = view_key(self._ti.try_number)
+            if (view := compat.BaseXCom.get_one(key=key, **self._address)) is None:
+                return
+            if store:
+                store.set(key, view)
+            else:
+                for text in (
+                    "::group::Data for the Volcano tab",
+                    LOG_MARK + json.dumps(view),
+                    "::endgroup::",
+                ):
+                    self._log.info("%s", text)
+
+    def _store(self, view: dict[str, Any]) -> None:
+        # Not through a custom XCom backend: the API server may lack its credentials.
+        compat.BaseXCom.set(view_key(self._ti.try_number), view, **self._address)
+
+    @property
+    def _address(self) -> dict[str, Any]:
+        ti = self._ti
+        return {**self._tags, "run_id": ti.run_id, "map_index": -1 if ti.map_index is None else ti.map_index}
+
+    @property
+    def _tags(self) -> dict[str, str]:
+        return {"dag_id": self._ti.dag_id, "task_id": self._ti.task_id} if self._ti else {}
+
+    @contextmanager
+    def _harmlessly(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._log.warning("Could not %s. The job is not affected. %r", doing, error)

@@ -1,0 +1,203 @@
+"""What the tab shows of a job, and its stored form.
+
+Views lie in Airflow's database and logs. A field may be added, with a default. Any other change
+needs a new FORMAT.
+"""
+
+from __future__ import annotations
+
+import base64
+import zlib
+from collections import Counter
+from itertools import chain
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from airflow_volcano.diagnosis.cause import Cause
+from airflow_volcano.diagnosis.evidence import Snapshot
+from airflow_volcano.diagnosis.failure import first_failure
+from airflow_volcano.diagnosis.wording import amount, verbatim
+from airflow_volcano.lifecycle.records import Progress
+from airflow_volcano.lifecycle.summary import exit_code_of
+from airflow_volcano.workloads.roster import ENDED, Fate, Member
+
+FORMAT = 1
+MOST_PODS = 1000
+#: Below the 65,535 bytes that Airflow's state store takes without a warning.
+LARGEST_PACKED = 48_000
+LARGEST_UNPACKED = 4 << 20
+
+
+class Life(Struct, omit_defaults=True):
+    """One pod, from its creation to its end. Times are whole seconds since the epoch."""
+
+    fate: Fate
+    node: str = ""
+    created: int | None = None
+    scheduled: int | None = None
+    started: int | None = None
+    ended: int | None = None
+    #: Of its containers. Kubernetes keeps the time of the last one only.
+    restarts: int = 0
+    restarted: int | None = None
+    exit_code: int | None = None
+    reason: str = ""
+    failed_first: bool = False
+
+
+class Seat(Struct):
+    """A pod's name, and the pods that bore it one after the other."""
+
+    name: str
+    role: str
+    index: int
+    lives: list[Life]
+
+
+class Share(Struct):
+    """One resource of the queue. `fraction` is None where the queue has no limit."""
+
+    resource: str
+    used: str
+    capability: str
+    asked: str
+    fraction: float | None
+
+
+class View(Struct):
+    kind: str
+    namespace: str
+    name: str
+    phase: str
+    created: int | None
+    size: int
+    min_available: int
+    restarts: int
+    queue: str
+    #: Empty if the queue can't be read.
+    queue_state: str
+    shares: list[Share]
+    cause: Cause | None
+    #: None until there is a verdict.
+    succeeded: bool | None
+    #: Counts every pod, even where `seats` had to leave some out.
+    fates: dict[str, int]
+    #: The troubled ones first.
+    seats: list[Seat]
+    seen: int
+
+
+def view_of(progress: Progress) -> View:
+    snapshot, job, roster = progress.snapshot, progress.snapshot.job, progress.snapshot.roster
+    return View(
+        kind=job.kind,
+        namespace=job.namespace,
+        name=job.name,
+        phase=job.phase,
+        created=_whole(job.created_at),
+        size=job.size,
+        min_available=job.min_available,
+        restarts=job.restarts,
+        queue=job.queue,
+        queue_state=snapshot.queue.state if snapshot.queue else "",
+        shares=_shares(snapshot),
+        cause=progress.cause,
+        succeeded=progress.succeeded if progress.final else None,
+        fates=dict(Counter(member.fate for member in roster.members.values())),
+        seats=_seats(snapshot),
+        seen=int(snapshot.now),
+    )
+
+
+def pack(view: View) -> dict[str, Any]:
+    """Small enough to store, at the price of the healthiest pods if need be."""
+    while True:
+        text = base64.b64encode(zlib.compress(msgspec.json.encode(view))).decode()
+        if len(text) <= LARGEST_PACKED or not view.seats:
+            return {"format": FORMAT, "packed": text}
+        view = replace(view, seats=view.seats[: len(view.seats) * 3 // 4])
+
+
+def unpack(stored: Any) -> View:
+    """Raises ValueError. Anyone who may edit an XCom can put anything here."""
+    try:
+        if stored["format"] > FORMAT:
+            raise ValueError("the API server's airflow-provider-volcano is older than the worker's")
+        data = zlib.decompressobj().decompress(base64.b64decode(stored["packed"]), LARGEST_UNPACKED)
+        return msgspec.json.decode(data, type=View)
+    except (LookupError, TypeError, zlib.error, msgspec.DecodeError):
+        raise ValueError("it is damaged") from None
+
+
+def _shares(snapshot: Snapshot) -> list[Share]:
+    if (queue := snapshot.queue) is None:
+        return []
+    shares = []
+    for name in sorted({*queue.capability, *queue.allocated, *snapshot.asked} - {"pods"}):
+        used, limit, asked = (
+            queue.allocated.get(name, 0),
+            queue.capability.get(name),
+            snapshot.asked.get(name),
+        )
+        if used or asked or limit is not None:
+            shares.append(
+                Share(
+                    resource=name,
+                    used=amount(name, used),
+                    capability="" if limit is None else amount(name, limit),
+                    asked=amount(name, asked) if asked else "",
+                    fraction=None if limit is None else round(used / limit, 3) if limit else 1,
+                )
+            )
+    return shares
+
+
+def _seats(snapshot: Snapshot) -> list[Seat]:
+    roster, first = snapshot.roster, first_failure(snapshot.roster)
+    troubled = chain([first.pod.name] if first else [], roster.troubled, roster.members)
+    seats = {}
+    for name in list(dict.fromkeys(troubled))[:MOST_PODS]:
+        pod = roster.members[name].pod
+        seats[name] = Seat(name, pod.role, pod.index, [])
+    for member in chain(roster.replaced, roster.members.values()):
+        if seat := seats.get(member.pod.name):
+            seat.lives.append(_life(member, failed_first=member is first))
+    return list(seats.values())
+
+
+def _life(member: Member, *, failed_first: bool) -> Life:
+    pod, over = member.pod, member.fate in ENDED
+    ran = [container for container in pod.work if container.started]
+    exits = [container.exit for container in ([pod.culprit] if pod.culprit else ran) if container.exit]
+    crashes = [container.previous_exit for container in ran if container.previous_exit]
+    starts = [
+        *(c.running_since for c in ran),
+        *(e.started_at for c in ran for e in (c.exit, c.previous_exit) if e),
+    ]
+    reasons = chain(
+        pod.disruption[:1] if pod.disruption else (),
+        [pod.reason],
+        (container.waiting_reason for container in pod.containers if container.stuck),
+        (end.reason for end in (*exits, *crashes) if end.reason not in ("Completed", "Error")),
+    )
+    ended = max((end.finished_at or 0 for end in exits), default=0) or pod.deleted_at
+    return Life(
+        fate=member.fate,
+        node=pod.node,
+        created=_whole(pod.created_at),
+        scheduled=_whole(pod.scheduled_at),
+        started=_whole(min(filter(None, starts), default=None)),
+        ended=_whole(ended) if over else None,
+        restarts=pod.restarts,
+        restarted=_whole(max((end.finished_at or 0 for end in crashes), default=None)),
+        exit_code=0 if member.fate == "succeeded" else exit_code_of(member),
+        reason=verbatim(next(filter(None, reasons), ""), 60),
+        failed_first=failed_first,
+    )
+
+
+def _whole(seconds: float | None) -> int | None:
+    return int(seconds) if seconds else None
