@@ -33,9 +33,6 @@ _SETTINGS = {
     "CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
     "CORE__DAGBAG_IMPORT_TIMEOUT": "300",
     "CORE__HOSTNAME_CALLABLE": f"{__name__}.hostname",
-    # Logs are read from the shared folder. The usual ports may be those of another Airflow.
-    "LOGGING__WORKER_LOG_SERVER_PORT": "0",
-    "LOGGING__TRIGGER_LOG_SERVER_PORT": "0",
     "LOGGING__COLORED_CONSOLE_LOG": "False",
 }
 _SETTINGS_3 = {
@@ -91,12 +88,19 @@ class LocalAirflow:
         self.major = int(self.version.partition(".")[0])
         port = _free_port(port)
         self.url = f"http://127.0.0.1:{port}"
+        # Logs are read from the home, but Airflow asks its log servers too. Their usual ports may be
+        # someone else's, so it gets one that we hold and never listen on.
+        self._deaf = socket.socket()
+        self._deaf.bind(("127.0.0.1", 0))
+        deaf_port = str(self._deaf.getsockname()[1])
 
         settings = {
             **_SETTINGS,
             "CORE__DAGS_FOLDER": str(Path(dags_folder).resolve()),
             "CORE__FERNET_KEY": base64.urlsafe_b64encode(secrets.token_bytes(32)).decode(),
             "DATABASE__SQL_ALCHEMY_CONN": database_url or f"sqlite:///{self.home}/airflow.db?timeout=60",
+            "LOGGING__WORKER_LOG_SERVER_PORT": deaf_port,
+            "LOGGING__TRIGGER_LOG_SERVER_PORT": deaf_port,
         }
         if self.major >= 3:
             settings |= _SETTINGS_3 | {
@@ -142,6 +146,7 @@ class LocalAirflow:
     def close(self) -> None:
         for name in list(self._running):
             self.kill(name)
+        self._deaf.close()
 
     def run(self, *words: str) -> str:
         """Run one `airflow` command to its end, and return what it printed."""

@@ -3,6 +3,8 @@
 Such a test can be parametrized, but takes no other fixture. Don't run them under xdist.
 """
 
+import logging
+
 import pytest
 
 from tests.live.rig import live_airflow
@@ -11,6 +13,8 @@ from tests.live.stage import Stage
 
 @pytest.fixture(scope="session")
 def stage(cluster, tmp_path_factory):
+    # So many threads share the cluster's client that it would keep saying so.
+    logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
     with live_airflow(tmp_path_factory.mktemp("live")) as rest:
         yield Stage(rest, cluster)
 

@@ -4,8 +4,11 @@ import ast
 import json
 import os
 import secrets
+import shutil
 from collections import namedtuple
 from contextlib import closing, contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
 from urllib.parse import quote
 
 import httpx
@@ -15,11 +18,14 @@ from sqlalchemy.engine import make_url
 
 from airflow_volcano.cli.local_airflow import LocalAirflow
 
+AIRFLOW = tuple(map(int, version("apache-airflow").split(".")[:2]))
 FINAL = ("success", "failed", "skipped", "upstream_failed")
 Status = namedtuple("Status", "state try_number pid")
 
 SETTINGS = {
     "AIRFLOW__CORE__PARALLELISM": "32",
+    "AIRFLOW__CORE__TEST_CONNECTION": "Enabled",
+    "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,nobody:",
     "AIRFLOW__CORE__MAX_ACTIVE_TASKS_PER_DAG": "64",
     "AIRFLOW__CORE__DEFAULT_TASK_RETRY_DELAY": "1",
     "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "2",
@@ -34,7 +40,10 @@ import os, sys
 
 # Workers are forked from the scheduler. What it has imported, each task need not import again.
 if "scheduler" in sys.argv:
-    import aiohttp, kubernetes.config
+    import kubernetes.config, airflow_volcano.lifecycle.attempt, airflow_volcano.spec.vcjob
+
+    # Dozens of workers that start at once must not starve the scheduler itself.
+    os.register_at_fork(after_in_child=lambda: os.nice(3))
 
 # As in production, workers and triggerers don't share their files: each has its own ~.
 os.environ["HOME"] = os.environ["AIRFLOW_HOME"] + ("/triggerer" if "triggerer" in sys.argv else "/worker")
@@ -67,11 +76,15 @@ def live_airflow(folder, env=None):
     (dags := folder / "dags").mkdir(exist_ok=True)
     (config := folder / "home/config").mkdir(parents=True)
     (config / "airflow_local_settings.py").write_text(LOCAL_SETTINGS)
+    settings = dict(SETTINGS)
+    if AIRFLOW >= (3, 0):
+        shutil.copy(Path(__file__).with_name("patient_executor.py"), config)
+        settings["AIRFLOW__CORE__EXECUTOR"] = "patient_executor.PatientExecutor"
     for part in ("worker", "triggerer"):
         (folder / "home" / part).mkdir()
     with (
         database() as url,
-        LocalAirflow(folder / "home", dags, {**SETTINGS, **(env or {})}, database_url=url) as airflow,
+        LocalAirflow(folder / "home", dags, {**settings, **(env or {})}, database_url=url) as airflow,
         closing(Rest(airflow, dags)) as rest,
     ):
         yield rest

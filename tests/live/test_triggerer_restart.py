@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.live.rig import FINAL
+from tests.live.rig import AIRFLOW, FINAL
 from tests.live.scene import PRELUDE, TASK, both_modes, eventually
 from tests.live.stage import Stage
 
@@ -41,7 +41,7 @@ def test_a_job_that_ends_meanwhile_gets_its_verdict(scene, code, state):
 
 
 def test_marking_meanwhile_removes_the_job_afterwards(scene):
-    if scene.rest.airflow.version < "3.3":
+    if AIRFLOW < (3, 3):
         pytest.skip("older Airflow drops the trigger unseen: see docs/guarantees.md")
     scene.start(deferrable=True)
     scene.followed()
@@ -65,21 +65,27 @@ def test_clearing_meanwhile_gives_exactly_one_fresh_job(scene):
     assert not first.succeeded
 
 
-def times_out_across_the_restart(scene, code):
+def times_out_across_the_restart(scene, deferrable, code):
     job = scene.until(
         lambda: scene.jobs and (scene.proxy.streams() or scene.jobs[0].stopped_at) and scene.jobs[0]
     )
     scene.together(Stage.stop_triggerer)
     eventually(lambda: time.time() > job.created_at + LIMIT * 2 / 3)
     scene.together(Stage.start_triggerer)
-    restarted = time.time()
+    back = time.time() if deferrable else 0
+    # A new triggerer takes its time over the first connection that it looks up.
+    if deferrable and not job.stopped_at:
+        asked = len(scene.proxy.requests)
+        eventually(lambda: scene.proxy.streams() or len(scene.proxy.requests) > asked or job.stopped_at)
+        back = time.time()
     eventually(lambda: scene.status.state in FINAL and job.stopped_at)
     assert scene.status.state == "failed"
-    scene.logged(code)
-    late = job.stopped_at - max(job.created_at + LIMIT, restarted)
+    # If the restart takes a minute longer than the limit, it is Airflow that times the trigger out.
+    eventually(lambda: re.search(rf"\[{code}\]|Trigger(/execution)? timeout", scene.log()))
+    late = job.stopped_at - max(job.created_at + LIMIT, back)
     scene.story.append(f"{code}: stopped {late:+.1f} s from the limit")
-    # A clock that began again with the triggerer would run until then.
-    assert job.stopped_at < restarted + LIMIT - 5
+    # A clock that began again with the triggerer would be late by two thirds of the limit or more.
+    assert late < LIMIT * 0.6
     return job
 
 
@@ -88,7 +94,7 @@ def test_execution_timeout_is_not_reset(scene, deferrable):
     """S3."""
     began = time.time()
     scene.start(deferrable=deferrable, execution_timeout=timedelta(seconds=LIMIT))
-    assert times_out_across_the_restart(scene, "execution-timeout").stopped_at > began + LIMIT
+    assert times_out_across_the_restart(scene, deferrable, "execution-timeout").stopped_at > began + LIMIT
     scene.nothing_is_left()
 
 
@@ -98,7 +104,7 @@ def test_startup_timeout_is_not_reset(scene, deferrable):
     began = time.time()
     gang = scene.arguments(initContainers=[stuck])
     scene.start(**gang, deferrable=deferrable, startup_timeout_seconds=LIMIT)
-    assert times_out_across_the_restart(scene, "startup-timeout").stopped_at > began + LIMIT
+    assert times_out_across_the_restart(scene, deferrable, "startup-timeout").stopped_at > began + LIMIT
     scene.nothing_is_left()
 
 
@@ -114,7 +120,7 @@ def test_a_kept_job_that_timed_out_in_its_queue_never_starts(scene, deferrable):
         schedule_timeout_seconds=LIMIT,
         on_finish_action="keep_job",
     )
-    job = times_out_across_the_restart(scene, "schedule-timeout")
+    job = times_out_across_the_restart(scene, deferrable, "schedule-timeout")
     assert job.stopped_at > began + LIMIT
 
     # The same job, submitted later, runs once there is room. Ours would have come first.
@@ -167,7 +173,7 @@ def test_no_line_is_lost_or_repeated_over_cut_connections_and_the_restart(scene)
     scene.together(Stage.start_triggerer)
     scene.until(lambda: len(proxy.streams(path="/log$")) == 8)
     proxy.cut(70_000, path="/log$", times=4)
-    proxy.cut(70_000, path="/log$", times=4, cleanly=True)
+    proxy.cut(70_000, path="/log$", times=4, cleanly=True, when=lambda sent: "follow" in sent.query)
     proxy.close_streams(path="/log$")
     scene.release()
     scene.ends("success")

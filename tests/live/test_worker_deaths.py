@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from tests.live.rig import AIRFLOW
 from tests.live.scene import TASK, both_modes
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(1500)]
@@ -86,7 +87,7 @@ def test_the_retry_uses_a_job_that_finished_meanwhile(scene, deferrable):
 
 @both_modes
 def test_killed_once_the_finished_job_is_deleted_the_work_is_not_run_again(scene, deferrable):
-    if scene.rest.airflow.version < "3.3":
+    if AIRFLOW < (3, 3):
         pytest.skip("needs the task state store of Airflow 3.3")
     held = scene.proxy.hold(method="DELETE", path="/jobs/", forwarded=True)
     scene.release()

@@ -1,0 +1,48 @@
+"""python -m tests.chaos --seed 1 --tasks 500
+
+The seed fixes each task's work, its fault and the fault's delay, and the order of the shared faults.
+How they interleave is up to the machine. Set LIVE_DATABASE_URL: SQLite is too slow for a long run.
+"""
+
+import argparse
+import secrets
+import shutil
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from airflow_volcano.sandbox import Sandbox
+from tests.chaos.run import Chaos
+from tests.live.rig import live_airflow
+from tests.live.stage import Stage
+from tests.rig.cluster import Cluster
+
+
+def positive(text):
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return number
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__.partition("\n\n")[2])
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    parser.add_argument("--tasks", type=positive, default=500)
+    parser.add_argument("--at-once", type=positive, default=24, help="how many tasks are under way")
+    args = parser.parse_args()
+    folder = Path(tempfile.mkdtemp(prefix="chaos-"))
+    print(f"Seed {args.seed}. Airflow's logs are in {folder}, and stay there if the run fails.", flush=True)
+    with (
+        Sandbox() as sandbox,
+        closing(Cluster("sandbox", sandbox.kubeconfig)) as cluster,
+        live_airflow(folder) as rest,
+    ):
+        report = Chaos(Stage(rest, cluster), args.seed).run(args.tasks, args.at_once)
+    print(report)
+    if report.clean:
+        shutil.rmtree(folder)
+    return 0 if report.clean else 1
+
+
+sys.exit(main())

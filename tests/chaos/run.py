@@ -1,0 +1,177 @@
+"""One chaos run: each task is a DAG run of its own, with one fault, amid the weather."""
+
+import signal
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tests.chaos.plans import STOPS, TIMEOUT_SECONDS, Plan
+from tests.chaos.weather import Weather
+from tests.live.rig import FINAL
+from tests.live.scene import TASK, eventually
+from tests.live.witness import Witness
+from tests.rig.proxy import Proxy
+
+DAG = f"""
+from datetime import timedelta
+
+from airflow_volcano import VolcanoJobOperator
+from airflow_volcano.compat import DAG
+
+SCRIPT = "trap 'exit 143' TERM; echo up; sleep $1 & wait; exit $((VC_TASK_INDEX * $2))"
+LIMIT = timedelta(seconds={TIMEOUT_SECONDS})
+KINDS = dict(plain=dict(), retried=dict(retries=1), timed=dict(execution_timeout=LIMIT))
+
+for kind, arguments in KINDS.items():
+    for mode in ("blocking", "deferred"):
+        with DAG(f"chaos_{{kind}}_{{mode}}", schedule=None, max_active_runs=64):
+            VolcanoJobOperator(
+                task_id="{TASK}",
+                volcano_conn_id="chaos",
+                image="busybox:1.36",
+                cmds=["sh", "-c", SCRIPT, "sh"],
+                arguments=["{{{{ dag_run.conf.seconds }}}}", "{{{{ dag_run.conf.code }}}}"],
+                replicas=2,
+                deferrable=mode == "deferred",
+                **arguments,
+            )
+"""
+
+
+@dataclass
+class Report:
+    seed: int
+    seconds: float
+    states: Counter
+    jobs: int
+    faults: Counter
+    leaks: list
+    duplicates: list
+    wrong_verdicts: list
+
+    @property
+    def clean(self):
+        return not (self.leaks or self.duplicates or self.wrong_verdicts)
+
+    def __str__(self):
+        def listed(counts):
+            return ", ".join(f"{count} {name}" for name, count in counts.most_common())
+
+        lines = [
+            f"Seed {self.seed}: {self.states.total()} tasks ({listed(self.states)}), "
+            f"{self.jobs} jobs, {self.seconds:.0f} s",
+            f"Faults that struck: {listed(self.faults)}",
+        ]
+        for name in ("leaks", "duplicates", "wrong_verdicts"):
+            found = getattr(self, name)
+            lines += [f"{len(found)} {name.replace('_', ' ')}", *(f"  {each}" for each in found)]
+        return "\n".join(lines)
+
+
+class Chaos:
+    def __init__(self, stage, seed):
+        self._stage, self._seed = stage, seed
+        self._rest, self._cluster = stage.rest, stage.cluster
+
+    def run(self, tasks, at_once):
+        cluster, began = self._cluster, time.monotonic()
+        plans = [Plan.draw(self._seed, number) for number in range(tasks)]
+        self._namespace = namespace = cluster.make_namespace()
+        with Proxy(cluster.user_kubeconfig) as self._proxy, Witness(cluster, namespace) as self._witness:
+            extra = {"kube_config_path": str(self._proxy.kubeconfig), "namespace": namespace}
+            self._rest.add_connection("chaos", extra)
+            self._rest.add_dag("chaos", DAG)
+            eventually(lambda: self._rest.has_dag("chaos_timed_deferred"))
+            self._weather = weather = Weather(self._stage, self._proxy, self._seed)
+            with ThreadPoolExecutor(at_once + 2) as pool:
+                storms = [pool.submit(weather.trouble_the_api), pool.submit(weather.trouble_the_triggerer)]
+                try:
+                    endings = list(pool.map(self._play, plans))
+                finally:
+                    weather.end()
+                for storm in storms:
+                    storm.result()
+            with suppress(AssertionError):
+                eventually(lambda: not cluster.leftovers(namespace) and not self._witness.live_pods(), 60)
+            report = self._judge(dict(zip(plans, endings, strict=True)), time.monotonic() - began)
+        cluster.drop_namespace(namespace)
+        return report
+
+    def _play(self, plan):
+        """Returns the task's last state, and the state in which its fault struck, if it did."""
+        if plan.fault == "lose a reply":
+            ours = f'"{plan.run_id}"'.encode()
+            lost = self._proxy.lose_reply(method="POST", path="/jobs$", when=lambda sent: ours in sent.body)
+        run = self._rest.trigger(plan.dag_id, plan.run_id, {"seconds": plan.seconds, "code": plan.exit_code})
+        struck = None
+        with suppress(AssertionError):  # A task that hangs is judged by the state that it hangs in.
+            eventually(lambda: run.status(TASK).state not in (None, "scheduled", "queued"))
+            time.sleep(plan.delay)
+            struck = self._strike(plan, run)
+            eventually(lambda: run.status(TASK).state in FINAL)
+        if plan.fault == "timeout" or (plan.fault == "lose a reply" and lost.hits):
+            struck = "running"
+        return run.status(TASK).state, struck
+
+    def _strike(self, plan, run):
+        if plan.fault in STOPS:
+            with self._weather.shelter():
+                return self._stop(plan, run)
+        state = run.status(TASK).state
+        if plan.fault.startswith("SIG"):
+            # A deferred task has a worker only now and then.
+            while (state := run.status(TASK).state) not in FINAL:
+                if run.signal_worker(TASK, getattr(signal, plan.fault)):
+                    return state
+                time.sleep(0.3)
+        elif plan.fault == "clear":
+            tried = run.status(TASK).try_number
+            # Airflow loses a clear that comes just as the DAG run ends.
+            eventually(lambda: run.clear(TASK) or self._runs_again(run, tried))
+            return state
+        elif plural := {"delete the job": "jobs", "evict a pod": "pods"}.get(plan.fault):
+            for victim in self._cluster.list(plural, self._namespace, {"run_id": plan.run_id})[:1]:
+                return self._cluster.delete(plural, victim["metadata"]["name"], self._namespace) and state
+        return None
+
+    def _runs_again(self, run, tried):
+        eventually(lambda: run.status(TASK).try_number > tried or run.state in FINAL)
+        return run.status(TASK).try_number > tried
+
+    def _stop(self, plan, run):
+        if (state := run.status(TASK).state) in FINAL:
+            return None
+        if plan.fault == "fail the run":
+            run.mark_run("failed")
+        else:
+            run.mark(TASK, plan.fault.removeprefix("mark "))
+        # A worker hears of it with its next heartbeat, and may have submitted its job by then.
+        time.sleep(1)
+        with suppress(AssertionError):
+            eventually(lambda: not self._cluster.list("jobs", self._namespace, {"run_id": plan.run_id}), 20)
+        return state
+
+    def _judge(self, endings, seconds):
+        witness, left = self._witness, {}
+        for plural in ("jobs", "pods", "podgroups"):
+            for obj in self._cluster.list(plural, self._namespace):
+                phase = obj.get("status", {}).get("state", obj.get("status", {})).get("phase")
+                run_id = obj["metadata"].get("labels", {}).get("run_id")
+                left.setdefault(run_id, []).append(f"{plural} {phase}")
+        leaks, duplicates, wrong = [], [], []
+        for plan, (state, struck) in endings.items():
+            jobs, what = witness.jobs(run_id=plan.run_id), f"{plan}, struck while {struck},"
+            if plan.run_id in left:
+                leaks.append(f"{what} left {', '.join(left.pop(plan.run_id))}")
+            if any(job.task in witness.duplicates for job in jobs):
+                duplicates.append(f"{what} had two jobs at once")
+            elif plan.fault not in ("clear", "SIGTERM") and any(job.succeeded for job in jobs[:-1]):
+                duplicates.append(f"{what} ran again after its job had succeeded")
+            if objection := plan.objection(state, jobs, struck=struck):
+                wrong.append(f"{what} {objection}")
+        leaks += [f"No task's: {objects}" for objects in left.values()]
+        states = Counter(state for state, _ in endings.values())
+        faults = Counter(plan.fault for plan, (_, struck) in endings.items() if struck) + self._weather.struck
+        return Report(self._seed, seconds, states, len(witness.jobs()), faults, leaks, duplicates, wrong)
