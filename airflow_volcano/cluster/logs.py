@@ -12,11 +12,14 @@ from weakref import WeakKeyDictionary
 
 from airflow_volcano.cluster.client import Client
 from airflow_volcano.cluster.resources import PODS
+from airflow_volcano.errors import NotFoundError
 
 CHUNK = 1 << 16
 #: A quarter of the descriptors at most, so that watches, deletes and other providers always have some.
 MOST_STREAMS = min(256, resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**63 // 4)
 MOST_READS = 16
+#: The kubelet says these with a 200, in place of the log.
+_NO_SUCH_LOG = (b"failed to try resolving symlinks in path", b"unable to retrieve container logs for")
 
 _streams = threading.Semaphore(MOST_STREAMS)
 _reads: WeakKeyDictionary[Client, asyncio.Semaphore] = WeakKeyDictionary()
@@ -45,6 +48,8 @@ class ContainerLog:
         query = {"container": self.container, **query}
         async with self.client.open("GET", PODS, self.namespace, self.pod, "log", query=query) as response:
             while chunk := await response.content.read(CHUNK):
+                if chunk.startswith(_NO_SUCH_LOG):
+                    raise NotFoundError(f"The node no longer has the log of {self.pod}.", 404)
                 yield chunk
                 # A trickle gathers into a batch, and a flood lets other tasks have their turn.
                 await asyncio.sleep(0.05 if "follow" in query and len(chunk) < CHUNK // 8 else 0)

@@ -16,7 +16,7 @@ from airflow_volcano.errors import ForbiddenError, NotFoundError, VolcanoError
 from airflow_volcano.lifecycle.records import Emit, Note, warning
 from airflow_volcano.workloads.pods import Container, Pod
 
-READ_EVERY = 20
+READ_EVERY = 30
 #: How long a stream may stay silent once its container has ended, before a plain read takes over.
 LAST_WORDS = 2
 LAST_ATTEMPTS = 5

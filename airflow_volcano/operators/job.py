@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from airflow_volcano.spec.bundle import Bundle
     from airflow_volcano.spec.roles import Role
 
+#: Removes a finished job whose task never came back for it. Long, since the verdict goes with the job.
+BACKSTOP_TTL_SECONDS = 7 * 24 * 3600
 #: Passed on as they are, to the check at parse time and to the building of the job.
 _DESCRIBING = ("image", "cmds", "arguments", "env_vars", "container_resources", "pod_template", "roles")
 _SHAPING = ("overrides", "framework", "labels", "annotations", "min_available")
@@ -88,6 +90,10 @@ class VolcanoJobOperator(VolcanoBaseOperator):
 
     def name_room(self, job: Obj) -> int:
         return vcjob.name_room(job)
+
+    def named(self, job: Obj) -> None:
+        if self.on_finish_action == "delete_job":
+            job["spec"].setdefault("ttlSecondsAfterFinished", BACKSTOP_TTL_SECONDS)
 
     def _arguments(self) -> dict[str, Any]:
         given = {name: getattr(self, name) for name in (*_DESCRIBING, *_SHAPING, *_PLACING)}

@@ -109,6 +109,14 @@ def test_a_log_fault_is_announced_and_fails_no_task(start_deferred, proxy):
     assert any("may be missing here" in text for text in task.warnings)
 
 
+def test_the_kubelets_excuse_is_not_taken_for_the_pods_output(start_deferred, proxy):
+    proxy.answer(200, body="unable to retrieve container logs for containerd://1f", path="/log$", times=None)
+    task = start_deferred("echo unseen")
+    task.result()
+    assert printed(task) == []
+    assert any("may be missing here" in text for text in task.warnings)
+
+
 def test_a_secret_that_airflow_knows_is_masked_without_the_trigger_being_told_it(start_deferred):
     from airflow_volcano import compat
 
