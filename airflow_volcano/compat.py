@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,8 @@ from airflow import __version__
 AIRFLOW = tuple(int(part) for part in __version__.split(".")[:2])
 #: Before 3.3 a trigger isn't told whether its task was killed, or its triggerer is only stopping.
 TRIGGERS_HEAR_OF_KILLS = AIRFLOW >= (3, 3)
+#: Plugins can add a tab to a task instance.
+HAS_TABS = AIRFLOW >= (3, 1)
 
 #: Each name's modules, the newest first. They load on first use, since DAG files are parsed all day.
 _EXCEPTIONS = ("airflow.sdk.exceptions", "airflow.exceptions")
@@ -27,6 +30,7 @@ _HOMES = {
     "BaseOperator": ("airflow.sdk", "airflow.models.baseoperator"),
     "BaseOperatorLink": ("airflow.sdk", "airflow.models.baseoperatorlink"),
     "BaseSensorOperator": ("airflow.sdk", "airflow.sensors.base"),
+    "BaseXCom": ("airflow.sdk.bases.xcom",),
     "Context": ("airflow.sdk", "airflow.utils.context"),
     "DAG": ("airflow.sdk", "airflow.models.dag"),
     "DecoratedOperator": ("airflow.sdk.bases.decorator", "airflow.decorators.base"),
@@ -93,10 +97,33 @@ def task_state(dag_id: str, task_id: str, run_id: str, map_index: int = -1) -> s
     return states[mapped if map_index >= 0 and mapped in states else task_id]  # type: ignore[no-any-return]
 
 
+def log_backlog() -> int:
+    """How many bytes of this process's log its supervisor has yet to read. 0 where there is no telling.
+
+    From 3.0 on they go through a socket that the triggerer reads slowly. A write to it blocks every
+    trigger once it is full, and what is unread when a trigger ends never reaches the task's log.
+    """
+    if AIRFLOW >= (3, 0):
+        import fcntl
+        import termios
+
+        import structlog
+
+        with suppress(AttributeError, OSError, ValueError):
+            output = structlog.get_config()["logger_factory"]()._file.fileno()
+            return int.from_bytes(fcntl.ioctl(output, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+    return 0
+
+
 def try_id(context: Any) -> str:
     """Differs between two DAG runs that bore the same run id one after the other."""
     holder = context["ti"] if AIRFLOW >= (3, 0) else context.get("dag_run")
     return str(getattr(holder, "id", ""))
+
+
+def can_feed_tab() -> bool:
+    """Whether there is a tab, and this process is a worker or a triggerer, with a line to Airflow."""
+    return HAS_TABS and hasattr(sys.modules.get("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS")
 
 
 def state_store(context: Any) -> Any:

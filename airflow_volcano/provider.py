@@ -12,6 +12,11 @@ CONNECTION_FIELDS = {
     "cluster_context": ("Context", "string", "A context of the kubeconfig. Default: its current one."),
     "namespace": ("Namespace", "string", "For jobs that name none."),
     "queue_name": ("Queue", "string", "The Volcano queue for jobs that name none."),
+    "dashboard_url": (
+        "Dashboard URL",
+        "string",
+        "Each task links here. May hold {namespace}, {name}, {uid}, {created_ms}, {dag_id}, {task_id}, {run_id}.",
+    ),
     "disable_verify_ssl": ("Skip TLS verification", "boolean", "Trust any certificate of the API server."),
     "disable_tcp_keepalive": (
         "Disable TCP keepalive",
@@ -60,6 +65,8 @@ def get_provider_info() -> dict[str, Any]:
                 "ui-field-behaviour": {"hidden-fields": FIELD_BEHAVIOUR["hidden_fields"], "relabeling": {}},
             }
         ],
+        "extra-links": ["airflow_volcano.ui.dashboard.DashboardLink"],
+        "plugins": [{"name": "volcano", "plugin-class": "airflow_volcano.ui.plugin.VolcanoPlugin"}],
         "task-decorators": [
             {"name": "volcano", "class-name": "airflow_volcano.decorators.volcano.volcano_task"}
         ],

@@ -68,6 +68,10 @@ class Reading:
         self._hold(rest)
         return self._new(lines + newline)
 
+    @property
+    def unfinished(self) -> bool:
+        return bool(self._rest)
+
     def last_line(self) -> bytes:
         """What followed the last newline. Ask only once the container has ended."""
         return self._new(self._release()) if self._rest else b""

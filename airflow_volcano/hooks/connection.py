@@ -26,6 +26,7 @@ class Target:
     access: Access
     namespace: str | None
     queue_name: str | None
+    dashboard_url: str | None = None
 
     @classmethod
     def find(cls, conn_id: str | None) -> Target:
@@ -70,7 +71,8 @@ class Target:
             retry_seconds=float(setting("api_retry_seconds")),
             silence_seconds=float(setting("api_silence_seconds")),
         )
-        return cls(conn_id, access, field("namespace"), field("queue_name") or field("queue"))
+        queue = field("queue_name") or field("queue")
+        return cls(conn_id, access, field("namespace"), queue, field("dashboard_url"))
 
 
 def _missing(conn_id: str | None) -> CredentialsError:

@@ -28,6 +28,7 @@ from airflow_volcano.provider import CONNECTION_FIELDS, FIELD_BEHAVIOUR
 from airflow_volcano.spec import load, vcjob
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import Identity, stamp
+from airflow_volcano.ui import dashboard
 from airflow_volcano.workloads.job import Tolerance
 
 if TYPE_CHECKING:
@@ -210,6 +211,8 @@ class VolcanoHook(compat.BaseHook):
 
     def test_connection(self) -> tuple[bool, str]:
         try:
+            if self.target.dashboard_url:
+                dashboard.check(self.target.dashboard_url)
             access = replace(self.target.access, retry_seconds=0, silence_seconds=10)
             with blocking.entered(connect(access)) as link:
                 findings = blocking.run(checkup(link, self.target.namespace, self.target.queue_name))

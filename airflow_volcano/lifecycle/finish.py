@@ -10,7 +10,7 @@ from airflow_volcano.cluster.client import Client
 from airflow_volcano.cluster.resources import COMMANDS, POD_GROUPS, PODS
 from airflow_volcano.errors import ForbiddenError, NotInstalledError, VolcanoError
 from airflow_volcano.lifecycle.marks import amend
-from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
+from airflow_volcano.lifecycle.records import Emit, FailedCleanup, JobRef, Note, warning
 from airflow_volcano.workloads.job import Job
 from airflow_volcano.workloads.pods import Pod
 from airflow_volcano.workloads.roster import Roster
@@ -29,7 +29,7 @@ async def finish(client: Client, ref: JobRef, emit: Emit, *, delete: bool, succe
             emit(Note(f"Removed job {ref}, its pods and its PodGroup."))
     except VolcanoError as error:
         emit(
-            warning(
+            FailedCleanup(
                 f"Job {ref} may still hold resources. {error} `airflow-volcano sweep` finds what is left."
             )
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -30,7 +31,18 @@ LAST_WORDS_SECONDS = 35
 
 
 class Follower:
-    def __init__(self, link: Link, ref: JobRef, rules: Rules, emit: Emit, *, shared: bool = False) -> None:
+    def __init__(
+        self,
+        link: Link,
+        ref: JobRef,
+        rules: Rules,
+        emit: Emit,
+        *,
+        shared: bool = False,
+        backlog: Callable[[], int] = int,
+    ) -> None:
+        """`backlog` tells how many bytes of what was emitted are still on their way, so that logs can wait."""
+        self._backlog = backlog
         self._link, self._ref, self._rules, self._sink = link, ref, rules, emit
         self._lookout = Lookout(link, ref, emit, poll_interval=rules.poll_interval, shared=shared)
         self._patience = Patience(rules)
@@ -47,6 +59,10 @@ class Follower:
         job = self._lookout.job
         kept = job.at_rest and not self._lookout.roster.live and self._rules.on_finish == "keep_job"
         return kept or superseded(job, self._rules.try_number)
+
+    @property
+    def has_logged(self) -> bool:
+        return self._transcript is not None and self._transcript.has_logged
 
     async def run(self) -> Outcome:
         concluded = False
@@ -118,7 +134,9 @@ class Follower:
         ref, lookout = self._ref, self._lookout
         if self._rules.secrets and (raw := await self._link.get(ref.resource, ref.namespace, ref.name)):
             self._secrets = secrets_at(raw, self._rules.secrets)
-        self._transcript = Transcript(self._link, ref, lookout.job, self._rules, self._secrets, self._sink)
+        self._transcript = Transcript(
+            self._link, ref, lookout.job, self._rules, self._secrets, self._sink, self._backlog
+        )
         lookout.on_pod = self._transcript.notice
         for member in lookout.roster.members.values():
             self._transcript.notice(lookout.job, member)
@@ -143,7 +161,7 @@ class Follower:
             self._cause = cause
         self._rough_key = rough.key if rough else ""
         self._patience.note(self._cause, snapshot.now)
-        self._sink(Progress(snapshot, self._cause))
+        self._sink(Progress(snapshot, self._masked(self._cause)))
 
     def _say_status(self) -> None:
         key, text = status_of(self._lookout.job, self._lookout.roster)
@@ -165,7 +183,7 @@ class Follower:
         if not verdict.succeeded or verdict.code == "failed-pods":
             cause = why_failed(snapshot, verdict, await logs.last_lines(first) if logs and first else ())
             cause = self._with_wait(cause, verdict)
-        self._sink(Progress(snapshot, cause, final=True))
+        self._sink(Progress(snapshot, self._masked(cause), final=True, succeeded=verdict.succeeded))
         return Outcome(
             succeeded=verdict.succeeded,
             code=cause.code if cause and verdict.code not in _OWN_CODES else verdict.code,
@@ -176,6 +194,13 @@ class Follower:
             summary=summary_of(snapshot),
             result=result_of(snapshot) if self._rules.wants_result and verdict.succeeded else None,
         )
+
+    def _masked(self, cause: Cause | None) -> Cause | None:
+        if cause is None or not self._secrets:
+            return cause
+        texts = (cause.summary, cause.remedy, *cause.details)
+        summary, remedy, *details = (harmless(text, self._secrets) for text in texts)
+        return replace(cause, summary=summary, remedy=remedy, details=tuple(details))
 
     def _with_wait(self, cause: Cause, verdict: Verdict) -> Cause:
         """A job that never got going failed for whatever it was waiting for."""

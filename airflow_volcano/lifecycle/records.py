@@ -119,6 +119,11 @@ class Note:
 
 
 @dataclass(frozen=True, slots=True)
+class FailedCleanup(Note):
+    level: int = logging.WARNING
+
+
+@dataclass(frozen=True, slots=True)
 class Lines:
     """A batch of what pods printed, tagged and safe to log."""
 
@@ -132,6 +137,7 @@ class Progress:
     snapshot: Snapshot
     cause: Cause | None
     final: bool = False
+    succeeded: bool = False
 
 
 Event = Note | Lines | Progress

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from airflow_volcano.cluster.client import LONGEST_PAUSE
 from airflow_volcano.cluster.cursor import AnchorLostError, Cursor, Reading
-from airflow_volcano.cluster.logs import ContainerLog, stream_slot
+from airflow_volcano.cluster.logs import CHUNK, ContainerLog, stream_slot
 from airflow_volcano.cluster.resources import PODS
 from airflow_volcano.errors import ForbiddenError, NotFoundError, VolcanoError
 from airflow_volcano.lifecycle.records import Emit, Note, warning
@@ -40,11 +40,12 @@ class Tail:
         position: Position,
         deliver: Callable[[Tail, bytes], None],
         emit: Emit,
+        backlog: Callable[[], int],
     ) -> None:
         self.log, self.tag, self.position = log, tag, position
         #: Set while there is nothing to do but wait for the pod.
         self.caught_up = asyncio.Event()
-        self._deliver, self._emit = deliver, emit
+        self._deliver, self._emit, self._backlog = deliver, emit, backlog
         self._news = asyncio.Event()
         self._closing = self._gone = False
         self._chunks = 0
@@ -180,14 +181,20 @@ class Tail:
             elif self._closing:
                 await self._step()
 
-    async def _consume(self, *, last: bool, **query: str) -> None:
+    async def _consume(self, *, last: bool, again: bool = False, **query: str) -> None:
         reading, since = Reading(self.position.cursor), self.position.cursor.since
         chunks = self.log.stream(timestamps="true", **query, **({"sinceTime": since} if since else {}))
         async with aclosing(chunks):
             async for chunk in chunks:
-                self._chunks += 1
-                self._ended = None
+                self._chunks, self._ended = self._chunks + 1, None
+                while self._backlog() > CHUNK:
+                    self._chunks += 1  # A stream that waits for us is not silent.
+                    await asyncio.sleep(0.05)
                 self._deliver(self, reading.feed(chunk))
+        if last and reading.unfinished and not again:
+            # An API server that loses its kubelet ends the response as if it were whole.
+            self._ended = reading
+            return await self._consume(last=True, again=True, **query)
         if last:
             self._deliver(self, reading.last_line())
         if "follow" in query:

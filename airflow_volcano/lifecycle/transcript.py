@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -37,8 +37,17 @@ class Bookmark:
 
 class Transcript:
     def __init__(
-        self, client: Client, ref: JobRef, job: Job, rules: Rules, secrets: Sequence[str], emit: Emit
-    ):
+        self,
+        client: Client,
+        ref: JobRef,
+        job: Job,
+        rules: Rules,
+        secrets: Sequence[str],
+        emit: Emit,
+        backlog: Callable[[], int] = int,
+    ) -> None:
+        self.has_logged = False
+        self._backlog = backlog
         self._client, self._ref, self._rules, self._secrets, self._emit = client, ref, rules, secrets, emit
         self._tails: dict[str, Tail] = {}
         self._tasks: list[asyncio.Task[None]] = []
@@ -73,7 +82,9 @@ class Transcript:
                 alone = not container.init and len(pod.work) == 1
                 log = ContainerLog(self._client, self._ref.namespace, pod.name, container.name)
                 position = self._bookmark.positions.setdefault(key, Position())
-                self._tails[key] = Tail(log, pod.name if alone else key, position, self._deliver, self._emit)
+                self._tails[key] = Tail(
+                    log, pod.name if alone else key, position, self._deliver, self._emit, self._backlog
+                )
                 self._tasks.append(asyncio.create_task(self._run(self._tails[key])))
             if key in self._tails:
                 self._tails[key].update(pod, gone=member.gone)
@@ -106,6 +117,7 @@ class Transcript:
         earlier_run, ending = self._endings.get(key, (run, ""))
         self._endings[key] = run, (ending * (earlier_run == run) + text[-4096:])[-4096:]
         if text:
+            self.has_logged = True
             self._emit(Lines(text.replace("\n", f"\n[{tail.tag}] ")[1:]))
         self._bookmark.volume += len(raw)
         if self._saver is None and self._may_save:

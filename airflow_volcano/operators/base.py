@@ -13,6 +13,7 @@ from airflow_volcano.errors import JobFailedError
 from airflow_volcano.operators.arguments import check_options
 from airflow_volcano.operators.failures import VolcanoJobFailed, airflow_errors
 from airflow_volcano.operators.templating import TemplatedOperator
+from airflow_volcano.ui.dashboard import DashboardLink
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
@@ -30,6 +31,7 @@ class VolcanoBaseOperator(TemplatedOperator):
     #: The job's `kind`, as in `workloads.kinds`.
     kind: ClassVar[str]
     ui_color = "#fde3d6"
+    operator_extra_links = (DashboardLink(),)
     template_fields: Sequence[str] = (
         "manifest",
         "overrides",

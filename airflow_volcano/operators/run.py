@@ -20,10 +20,12 @@ from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.attempt import Attempt
 from airflow_volcano.lifecycle.finish import finish
 from airflow_volcano.lifecycle.lines import secret_places
-from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules, log_to
+from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import Identity, stamp
 from airflow_volcano.triggers.job import VolcanoJobTrigger, plain
+from airflow_volcano.ui.dashboard import DashboardLink
+from airflow_volcano.ui.reporter import Reporter
 from airflow_volcano.workloads.job import OUR_PREFIX, Tolerance
 from airflow_volcano.workloads.kinds import KINDS
 
@@ -41,7 +43,8 @@ class TaskRun:
     def __init__(self, operator: VolcanoBaseOperator, context: Any) -> None:
         self._task, self._context = operator, context
         self._hook = VolcanoHook(operator.volcano_conn_id)
-        self._emit = log_to(operator.log)
+        self._reporter = Reporter(context.get("ti") if context else None, operator.log)
+        self._emit = self._reporter.emit
         self._attempt: Attempt | None = None
         self._killed = False
         limit = operator.execution_timeout
@@ -50,8 +53,10 @@ class TaskRun:
     def __enter__(self) -> TaskRun:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, *_: object) -> None:
         self._attempt = None
+        if kind is not compat.TaskDeferred:
+            self._reporter.close(self._context)
         self._hook.close()
 
     def prepare(self) -> Bundle:
@@ -163,6 +168,7 @@ class TaskRun:
     def _announce(self, ref: JobRef) -> None:
         for key, value in (("job_name", ref.name), ("job_namespace", ref.namespace), ("job_uid", ref.uid)):
             self._context["ti"].xcom_push(key=key, value=value)
+        DashboardLink.show(self._hook.target.dashboard_url, ref, self._context["ti"], self._task.log)
 
     def _defer(self, trigger: VolcanoJobTrigger) -> NoReturn:
         deadline = trigger.rules["deadline"]
@@ -188,6 +194,7 @@ class TaskRun:
             task.fail(outcome)
         succeeded = False
         try:
+            self._reporter.conclude(outcome)
             self._context["ti"].xcom_push(key="job_summary", value=outcome.summary)
             if outcome.succeeded:
                 if outcome.report:

@@ -122,6 +122,8 @@ def stamp(
     job["metadata"].pop("generateName", None)
     job["metadata"]["name"] = final_name
     job["metadata"]["annotations"][SPEC_HASH] = spec_hash
+    if not final_name.endswith(_unique_name("a", identity, MIN_NAME)[1:]):
+        job["metadata"]["annotations"][f"{PREFIX}fixed-name"] = "true"
     return Bundle(job, companions, (*bundle.notes, *notes))
 
 
@@ -180,10 +182,14 @@ def _choose_name(
         )
     else:
         stem = wanted or str(metadata.get("generateName", "")) or identity.task_id
-        name = suffixed(stem, (identity.key, identity.try_number, identity.try_id), room)
+        name = _unique_name(stem, identity, room)
     if written and name != written and (place := where_spelt(bundle, written)):
         notes.append(f"The job is called {name}, but {place} still spells {written} and will not find it.")
     return name, notes
+
+
+def _unique_name(stem: str, identity: Identity, room: int) -> str:
+    return suffixed(stem, (identity.key, identity.try_number, identity.try_id), room)
 
 
 def _fixed(name: str, room: int) -> str:

@@ -14,12 +14,14 @@ from airflow_volcano import compat
 from airflow_volcano.cluster.link import connect
 from airflow_volcano.errors import BusyError, UnauthorizedError, UnreachableError, VolcanoError
 from airflow_volcano.hooks.connection import Target
-from airflow_volcano.lifecycle.finish import finish
+from airflow_volcano.lifecycle.finish import finish, rounds
 from airflow_volcano.lifecycle.follow import Follower
-from airflow_volcano.lifecycle.records import JobRef, Rules, log_to
+from airflow_volcano.lifecycle.records import JobRef, Rules
+from airflow_volcano.ui.reporter import Reporter
 
 #: Of the arguments and the event. Every later release reads every earlier version.
 FORMAT = 1
+LOG_FLUSH_SECONDS = 10
 
 _lookups: dict[tuple[asyncio.AbstractEventLoop, str | None], asyncio.Task[Target]] = {}
 _chores: set[asyncio.Task[None]] = set()
@@ -55,14 +57,16 @@ class VolcanoJobTrigger(BaseTrigger):
         return "airflow_volcano.triggers.job.VolcanoJobTrigger", {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        event = self.serialize()[1]
+        event, reporter = self.serialize()[1], Reporter(self.task_instance, self.log)
         try:
             if self.version > FORMAT:
                 raise VolcanoError("This triggerer's airflow-provider-volcano is older than the worker's.")
             ref, rules = msgspec.convert(self.job, JobRef), msgspec.convert(self.rules, Rules)
             self._target = await _look_up(self.volcano_conn_id)
             async with connect(self._target.access) as link:
-                self._follower = Follower(link, ref, rules, log_to(self.log), shared=True)
+                self._follower = Follower(
+                    link, ref, rules, reporter.emit, shared=True, backlog=compat.log_backlog
+                )
                 event["outcome"] = plain(await self._follower.run())
         except Exception as error:
             # Raising would fail the task with no word of the cause, and with the job still running.
@@ -70,6 +74,13 @@ class VolcanoJobTrigger(BaseTrigger):
                 self.log.exception("Following job %s failed", self.job.get("name"))
             passing = isinstance(error, BusyError | UnauthorizedError | UnreachableError)
             event["error"] = {"message": str(error) or repr(error), "may_pass": passing}
+        finally:
+            reporter.stop()
+        await reporter.hand_over()
+        if self._follower and self._follower.has_logged:
+            async for _ in rounds(LOG_FLUSH_SECONDS):
+                if not compat.log_backlog():
+                    break
         self._fired = True
         yield TriggerEvent(event)
 
@@ -100,8 +111,9 @@ class VolcanoJobTrigger(BaseTrigger):
             self.log.warning("Job %s is left running: it is unknown whether its task is over. %r", ref, error)
             return
         self.log.info("The task was stopped. Deleting job %s.", str(ref))
+        reporter = Reporter(ti, self.log)
         async with connect(target.access) as link:
-            await finish(link, ref, log_to(self.log), delete=True)
+            await asyncio.gather(finish(link, ref, reporter.emit, delete=True), reporter.killed())
 
 
 def plain(record: Any) -> Any:

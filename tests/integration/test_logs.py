@@ -31,6 +31,14 @@ def test_cut_streams_lose_and_repeat_nothing(start, proxy, cleanly):
     assert task.warnings == []
 
 
+def test_a_last_read_that_ends_early_is_not_taken_for_the_end(start_deferred, proxy):
+    proxy.answer(503, path="/log$", times=None, when=lambda request: "follow" in request.query)
+    proxy.cut(1_005, cleanly=True, path="/log$")
+    task = start_deferred(**python("for n in range(100): print(n)"))
+    task.result()
+    assert printed(task) == [str(n) for n in range(100)]
+
+
 def test_an_orderly_restart_of_the_triggerer_loses_and_repeats_nothing(start_deferred):
     task = start_deferred(**python("for n in range(400): print(n); time.sleep(0.01)", replicas=2))
     task.wait_for("] 20")

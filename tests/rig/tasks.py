@@ -132,6 +132,10 @@ class Try(logging.Handler):
         return self._worker
 
     def _run(self):
+        if compat.AIRFLOW < (3, 0):
+            from airflow.models.baseoperator import ExecutorSafeguard
+
+            ExecutorSafeguard._sentinel.callers = {}  # It sets this up only for the thread that imports it.
         step = lambda: self._fresh_operator().execute(self._context)  # noqa: E731
         while True:
             try:
