@@ -1,6 +1,9 @@
 """One chaos run: each task is a DAG run of its own, with one fault, amid the weather."""
 
+import re
 import signal
+import subprocess
+import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +12,7 @@ from dataclasses import dataclass
 
 from tests.chaos.plans import STOPS, TIMEOUT_SECONDS, Plan
 from tests.chaos.weather import Weather
-from tests.live.rig import FINAL
+from tests.live.rig import FINAL, Run
 from tests.live.scene import TASK, eventually
 from tests.live.witness import Witness
 from tests.rig.proxy import Proxy
@@ -47,6 +50,8 @@ class Report:
     states: Counter
     jobs: int
     faults: Counter
+    #: What was left by stops that Airflow passed on to no code of ours. The sweep has to remove it.
+    swept: list
     leaks: list
     duplicates: list
     wrong_verdicts: list
@@ -64,7 +69,7 @@ class Report:
             f"{self.jobs} jobs, {self.seconds:.0f} s",
             f"Faults that struck: {listed(self.faults)}",
         ]
-        for name in ("leaks", "duplicates", "wrong_verdicts"):
+        for name in ("leaks", "duplicates", "wrong_verdicts", "swept"):
             found = getattr(self, name)
             lines += [f"{len(found)} {name.replace('_', ' ')}", *(f"  {each}" for each in found)]
         return "\n".join(lines)
@@ -93,8 +98,7 @@ class Chaos:
                     weather.end()
                 for storm in storms:
                     storm.result()
-            with suppress(AssertionError):
-                eventually(lambda: not cluster.leftovers(namespace) and not self._witness.live_pods(), 60)
+            self._let_it_settle(30)
             report = self._judge(dict(zip(plans, endings, strict=True)), time.monotonic() - began)
         cluster.drop_namespace(namespace)
         return report
@@ -153,18 +157,41 @@ class Chaos:
             eventually(lambda: not self._cluster.list("jobs", self._namespace, {"run_id": plan.run_id}), 20)
         return state
 
-    def _judge(self, endings, seconds):
-        witness, left = self._witness, {}
+    def _let_it_settle(self, seconds):
+        with suppress(AssertionError):
+            eventually(lambda: not (self._left() or self._witness.live_pods()), seconds)
+
+    def _left(self):
+        left = {}
         for plural in ("jobs", "pods", "podgroups"):
             for obj in self._cluster.list(plural, self._namespace):
                 phase = obj.get("status", {}).get("state", obj.get("status", {})).get("phase")
                 run_id = obj["metadata"].get("labels", {}).get("run_id")
                 left.setdefault(run_id, []).append(f"{plural} {phase}")
-        leaks, duplicates, wrong = [], [], []
+        return left
+
+    def _went_unheard(self, plan):
+        """Whether the task was stopped in a gap between its worker and its trigger."""
+        if not (plan.deferrable and plan.fault in STOPS):
+            return False
+        log = Run(self._rest, plan.dag_id, plan.run_id).log(TASK)
+        deferred = "Pausing task as DEFERRED" in log
+        return deferred and ("Trigger fired event" in log or not re.search(r"trigger .* starting", log))
+
+    def _sweep(self):
+        command = [sys.executable, "-c", "from airflow_volcano.cli import main; exit(main())", "sweep"]
+        options = ["--conn-id", "chaos", "--older-than", "0", "--delete"]
+        subprocess.run([*command, *options], env=self._rest.airflow.env, check=True)
+        self._let_it_settle(60)
+
+    def _judge(self, endings, seconds):
+        witness, left = self._witness, self._left()
+        swept, leaks, duplicates, wrong = [], [], [], []
         for plan, (state, struck) in endings.items():
             jobs, what = witness.jobs(run_id=plan.run_id), f"{plan}, struck while {struck},"
             if plan.run_id in left:
-                leaks.append(f"{what} left {', '.join(left.pop(plan.run_id))}")
+                found = swept if self._went_unheard(plan) else leaks
+                found.append(f"{what} left {', '.join(left.pop(plan.run_id))}")
             if any(job.task in witness.duplicates for job in jobs):
                 duplicates.append(f"{what} had two jobs at once")
             elif plan.fault not in ("clear", "SIGTERM") and any(job.succeeded for job in jobs[:-1]):
@@ -172,6 +199,11 @@ class Chaos:
             if objection := plan.objection(state, jobs, struck=struck):
                 wrong.append(f"{what} {objection}")
         leaks += [f"No task's: {objects}" for objects in left.values()]
+        if swept:
+            self._sweep()
+            leaks += [f"{run_id}, after the sweep: {objects}" for run_id, objects in self._left().items()]
         states = Counter(state for state, _ in endings.values())
         faults = Counter(plan.fault for plan, (_, struck) in endings.items() if struck) + self._weather.struck
-        return Report(self._seed, seconds, states, len(witness.jobs()), faults, leaks, duplicates, wrong)
+        return Report(
+            self._seed, seconds, states, len(witness.jobs()), faults, swept, leaks, duplicates, wrong
+        )

@@ -20,6 +20,16 @@ def test_marking_the_task_removes_its_job_and_keeps_the_log(scene, deferrable, s
 
 
 @both_modes
+def test_marking_the_task_while_it_submits_removes_the_job(scene, deferrable):
+    held = scene.proxy.hold(method="POST", path="/jobs$", forwarded=True)
+    scene.start(deferrable=deferrable)
+    scene.until(lambda: held.held and scene.jobs)
+    scene.run.mark(TASK, "failed")
+    held.remove()
+    scene.ends("failed")
+
+
+@both_modes
 def test_failing_the_dag_run_removes_the_job(scene, deferrable):
     scene.start(deferrable=deferrable)
     scene.followed()

@@ -104,6 +104,15 @@ def test_sigterm_deletes_the_job(scene):
     scene.ends("failed")
 
 
+@both_modes
+def test_sigterm_before_execute_is_not_forgotten(scene, deferrable):
+    slow_to_render = "{{ ti.xcom_push('rendering', 1) or macros.time.sleep(15) or 'x' }}"
+    scene.start(deferrable=deferrable, arguments=[slow_to_render])
+    scene.until(lambda: scene.rest.rows("SELECT 1 FROM xcom WHERE dag_id = :dag", dag=scene.dag_id))
+    scene.signal_worker(signal.SIGTERM)
+    scene.ends("failed")
+
+
 def test_sigterm_with_keep_job_leaves_the_job_to_the_retry(scene):
     """S6."""
     scene.start(deferrable=False, retries=1, on_kill_action="keep_job")
