@@ -43,7 +43,8 @@ def enrol(task: Any, group_name: Any, scheduler_name: str, namespace: str | None
         raise SpecError(f"{task.task_id} is in another PodGroup already, and a pod can be in only one.")
     if (own := argument(task, "schedulername")) not in (None, scheduler_name):
         raise SpecError(f"{task.task_id} has schedulername {own!r}, but its gang has {scheduler_name!r}.")
-    settings = {"annotations": {**annotations, GROUP_ANNOTATION: group_name}, "schedulername": scheduler_name}
+    settings: dict[str, Any] = {"schedulername": scheduler_name}
+    settings["annotations"] = {**annotations, GROUP_ANNOTATION: group_name}
     if is_a(task, "KubernetesJobOperator"):
         # Otherwise the task ends, and the teardown begins, before the pods exist.
         settings["wait_until_job_complete"] = True
@@ -64,10 +65,9 @@ def instances(task: Any, group_name: str, context: Context) -> Iterator[Any]:
     """The rendered operator of each of the task's instances, as its own worker will have it."""
     # Rendering works in place, so values are copied. The tasks that they refer to must not be.
     shared = {id(each): each for each in (task.dag, *task.dag.tasks)}
-    for arguments, pulled in _expansions(task, context) if is_mapped(task) else [({}, set())]:
+    for arguments, data in _expansions(task, context) if is_mapped(task) else [({}, set())]:
         twin = (task.unmap(arguments) if is_mapped(task) else task).prepare_for_execution()
-        # What comes from XCom is data, and Airflow doesn't render it either.
-        fields = [name for name in twin.template_fields if name not in pulled]
+        fields = [name for name in twin.template_fields if name not in data]
         for name in fields:
             setattr(twin, name, copy.deepcopy(getattr(twin, name), dict(shared)))
         if GROUP_ANNOTATION in twin.annotations:
@@ -102,7 +102,7 @@ def member_of(operator: Any, group_name: str, scheduler_name: str) -> Member:
 
 
 def _expansions(task: Any, context: Context) -> Iterator[tuple[dict[str, Any], set[str]]]:
-    """For each map index: the mapped arguments, and the names of those that came from XCom."""
+    """For each map index: the mapped arguments, and the names of those that Airflow doesn't render."""
 
     def value_of(given: Any) -> Any:
         return given.resolve(context) if isinstance(given, compat.XComArg) else given
@@ -114,14 +114,12 @@ def _expansions(task: Any, context: Context) -> Iterator[tuple[dict[str, Any], s
     decorated = hasattr(task, "op_kwargs_expand_input")
     given = (task.op_kwargs_expand_input if decorated else task.expand_input).value
     if isinstance(given, Mapping):
-        pulled = {name for name, values in given.items() if isinstance(values, compat.XComArg)}
-        rows = itertools.product(*map(choices, given.values()))
-        found = [(dict(zip(given, row, strict=True)), pulled) for row in rows]
-    else:
-        items = [(value_of(item), isinstance(item, compat.XComArg)) for item in choices(given)]
-        found = [
-            (dict(row), set(row) if is_pulled or isinstance(given, compat.XComArg) else set())
-            for row, is_pulled in items
+        # `expand` takes what comes from XCom as data, while `expand_kwargs` renders it.
+        data = {name for name, values in given.items() if isinstance(values, compat.XComArg)}
+        rows = [
+            dict(zip(given, row, strict=True)) for row in itertools.product(*map(choices, given.values()))
         ]
-    for arguments, pulled in found:
-        yield ({"op_kwargs": arguments}, {"op_kwargs"}) if decorated else (arguments, pulled)
+    else:
+        data, rows = set(), [dict(value_of(row)) for row in choices(given)]
+    for arguments in rows:
+        yield ({"op_kwargs": arguments}, {"op_kwargs"}) if decorated else (arguments, data)

@@ -71,9 +71,10 @@ class VolcanoPodGroup(compat.TaskGroup):
             **shared,
             **self._setup_arguments,
         )
+        pushed: Any = create.output
         delete = DeletePodGroupOperator(
             task_id="delete",
-            namespace=create.output["pod_group_namespace"],
+            namespace=pushed["pod_group_namespace"],
             stop_pods=all(argument(member, "on_kill_action") != "keep_pod" for member in members),
             **shared,
         )
@@ -85,7 +86,7 @@ class VolcanoPodGroup(compat.TaskGroup):
             # The gang's size may depend on them, and no quota is held while they run.
             create.set_upstream(member.upstream_list)
         for member in members:
-            enrol(member, create.output["pod_group_name"], self._scheduler_name, self._namespace)
+            enrol(member, pushed["pod_group_name"], self._scheduler_name, self._namespace)
             create >> member >> delete
         delete.as_teardown(setups=create, on_failure_fail_dagrun=False)
 

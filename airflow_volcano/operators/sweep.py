@@ -62,8 +62,8 @@ class VolcanoSweepOperator(compat.BaseOperator):
             namespace = None if self.all_namespaces else hook.get_namespace(self.namespace)
             scope = Scope.of(namespace, self.queue_name, self.older_than, self.include_unowned)
             found = sweep(hook.link, scope, delete=self.delete, emit=log_to(self.log))
-            for line in found or ["Nothing was left behind."]:
-                self.log.info("%s", str(line))
+            for line in list(map(str, found)) or ["Nothing was left behind."]:
+                self.log.info("%s", line)
             if failed := [finding for finding in found if finding.action == "failed"]:
                 raise VolcanoError(f"{len(failed)} of the deletions failed. The first {failed[0]}")
         return [asdict(finding) for finding in found]
