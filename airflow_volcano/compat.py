@@ -97,6 +97,24 @@ def task_state(dag_id: str, task_id: str, run_id: str, map_index: int = -1) -> s
     return states[mapped if map_index >= 0 and mapped in states else task_id]  # type: ignore[no-any-return]
 
 
+def context_of_a_resumed_task() -> Any:
+    """On 2.11, a deferred task's `execution_timeout` ends in `on_kill` of an operator that never ran."""
+    if AIRFLOW < (3, 0):
+        with suppress(__getattr__("AirflowException")):
+            context = __getattr__("get_current_context")()
+            return context if context["ti"].next_method else None
+    return None
+
+
+def was_stopped(ti: Any) -> bool:
+    """Whether a task that runs here was marked or cleared, which Airflow 3 tells it only at a heartbeat."""
+    if AIRFLOW >= (3, 0):
+        with suppress(Exception):
+            map_index = -1 if ti.map_index is None else ti.map_index
+            return task_state(ti.dag_id, ti.task_id, ti.run_id, map_index) != "running"
+    return False
+
+
 def log_backlog() -> int:
     """How many bytes of this process's log its supervisor has yet to read. 0 where there is no telling.
 

@@ -41,6 +41,11 @@ class JobFailedError(VolcanoError):
         self.code = code
 
 
+class KilledError(JobFailedError):
+    def __init__(self, message: str = "The task was stopped from outside before its job had ended.") -> None:
+        super().__init__(message, "killed")
+
+
 class UnreachableError(VolcanoError):
     """The API server gave no answer."""
 

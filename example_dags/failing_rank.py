@@ -12,9 +12,9 @@ import os, time
 
 for step in range(600):
     print(f"step {step}: loss {1 / (step + 1):.3f}", flush=True)
-    if step == 3 and os.environ["RANK"] == "2":
+    if step == 40 and os.environ["RANK"] == "2":
         raise FloatingPointError("the loss is NaN")
-    time.sleep(1)
+    time.sleep(0.25)
 """
 
 with DAG("failing_rank", schedule=None, tags=["volcano"], doc_md=__doc__) as dag:

@@ -83,7 +83,7 @@ def _blame(
     roster = snapshot.roster
     ending = _ending(first)
     details = lines(_account(first, roster, last_lines), _aftermath(first, roster), _history(first, snapshot))
-    remedy = ending.remedy or f"Start with the output of {first.pod.name}, above in this log."
+    remedy = ending.remedy or f"Start with the output of {first.pod.name}, in the task's log."
     if verdict.code.startswith("job-"):
         # The first line is the one that gets read, and "was terminated" alone points away from the pod.
         summary = f"{summary} after pod {first.pod.name} {ending.story.partition(' (')[0]}"

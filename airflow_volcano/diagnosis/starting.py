@@ -98,7 +98,7 @@ def why_restarting(snapshot: Snapshot) -> Cause | None:
                 "container-restarting",
                 f"In pod {member.pod.name}, {title(container)} keeps restarting",
                 (f"It has restarted {counted(container.restarts, 'time')}, and last {ending.story}.",),
-                ending.remedy or "Read its output, above in this log.",
+                ending.remedy or "Read its output, in the task's log.",
             )
     return None
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from airflow_volcano.cluster.link import Link
-from airflow_volcano.errors import JobFailedError
+from airflow_volcano.errors import KilledError
 from airflow_volcano.lifecycle.finish import delete_job, finish
 from airflow_volcano.lifecycle.follow import Follower
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Outcome, Rules
@@ -70,5 +70,5 @@ class Attempt:
             step.cancel()
         await asyncio.wait([step])
         if step.cancelled():
-            raise JobFailedError("The task was stopped from outside before its job had ended.", "killed")
+            raise KilledError
         return step.result()

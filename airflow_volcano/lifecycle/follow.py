@@ -222,6 +222,8 @@ class Follower:
             try:
                 # Only a failure is deleted here. Should we die now, "gone" is then still the right verdict.
                 if not verdict.succeeded and (self._rules.deletes(succeeded=False) or lookout.job.unkeepable):
+                    if not self._rules.deletes(succeeded=False):
+                        self._sink(warning(f"Job {ref} can't be kept. {lookout.job.unkeepable}"))
                     await delete_job(self._link, ref)
                 else:
                     await halt(self._link, ref, succeeded=verdict.succeeded)

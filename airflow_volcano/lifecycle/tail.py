@@ -174,6 +174,8 @@ class Tail:
             # A log is asked for by name, so this may be the log of a run that we haven't heard of yet.
             if raw := await self.log.client.get(PODS, self.log.namespace, self.log.pod):
                 self.update(Pod.of(raw), gone=False)
+            if self._ended and (raw is None or self._pod.deleted_at):
+                raise NotFoundError(f"The log of {self.log.pod} went with its container.") from None
             if run == self._run:
                 self._gap("the node rotated the log before they were read")
                 self.position.cursor.let_go()
@@ -194,7 +196,8 @@ class Tail:
         if last and reading.unfinished and not again:
             # An API server that loses its kubelet ends the response as if it were whole.
             self._ended = reading
-            return await self._consume(last=True, again=True, **query)
+            await self._consume(last=True, again=True, **query)
+            return
         if last:
             self._deliver(self, reading.last_line())
         if "follow" in query:

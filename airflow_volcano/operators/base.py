@@ -98,6 +98,7 @@ class VolcanoBaseOperator(TemplatedOperator):
         self.allow_failed_pods = allow_failed_pods
         self.fail_fast = fail_fast
         self.skip_on_exit_code = skip_on_exit_code
+        self.killed = False
         self._run: TaskRun | None = None
         self._rendered_with: Context | None = None
         check_options(self)
@@ -160,10 +161,11 @@ class VolcanoBaseOperator(TemplatedOperator):
         return super().resume_execution(next_method, next_kwargs, context)
 
     def on_kill(self) -> None:
+        # On Airflow 3, `execute` goes on after this, or may not even have begun.
+        self.killed = True
         if self._run:
             self._run.kill()
-        elif compat.AIRFLOW < (3, 0) and (context := compat.get_current_context())["ti"].next_method:
-            # Here a deferred task's `execution_timeout` ends in a new operator that never ran.
+        elif context := compat.context_of_a_resumed_task():
             with self._running(context) as run:
                 run.give_up()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import msgspec
 
 from airflow_volcano import compat
-from airflow_volcano.errors import SpecError, VolcanoError
+from airflow_volcano.errors import KilledError, SpecError, VolcanoError
 from airflow_volcano.hooks.connection import setting
 from airflow_volcano.hooks.volcano import VolcanoHook, identity_of
 from airflow_volcano.lifecycle import blocking
@@ -21,6 +20,7 @@ from airflow_volcano.lifecycle.attempt import Attempt
 from airflow_volcano.lifecycle.finish import finish
 from airflow_volcano.lifecycle.lines import secret_places
 from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules
+from airflow_volcano.operators.receipt import Receipt
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import Identity, stamp
 from airflow_volcano.triggers.job import VolcanoJobTrigger, plain
@@ -36,7 +36,6 @@ T = TypeVar("T")
 MOST_SETBACKS = 3
 #: The trigger enforces the deadline. Airflow's own timeout, this much later, is for when no triggerer runs.
 BACKSTOP = timedelta(seconds=60)
-RECEIPT, LARGEST_RECEIPT = "volcano_receipt", 60_000
 
 
 class TaskRun:
@@ -46,7 +45,6 @@ class TaskRun:
         self._reporter = Reporter(context.get("ti") if context else None, operator.log)
         self._emit = self._reporter.emit
         self._attempt: Attempt | None = None
-        self._killed = False
         limit = operator.execution_timeout
         self._deadline = time.time() + limit.total_seconds() if limit else None
 
@@ -54,10 +52,11 @@ class TaskRun:
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
-        self._attempt = None
+        # Until Airflow has recorded a deferral, a kill still comes to this process.
         if kind is not compat.TaskDeferred:
+            self._attempt = None
             self._reporter.close(self._context)
-        self._hook.close()
+            self._hook.close()
 
     def prepare(self) -> Bundle:
         task = self._task
@@ -83,23 +82,23 @@ class TaskRun:
         return bundle
 
     def start(self) -> Any:
-        if receipt := self._receipt():
-            return receipt["value"]
+        if receipt := Receipt.find(self._context, self._identity):
+            return self._redeem(receipt)
         bundle = self.prepare()
         rules = replace(self._rules(), secrets=secret_places(bundle.job, compat.redact))
         attempt = self._attempt = Attempt(self._hook.link, rules, self._emit)
         try:
-            if self._killed:
+            if self._task.killed:
                 self.kill()
             ref = blocking.run(attempt.submit(bundle))
             self._announce(ref)
-            if not self._task.deferrable or self._killed:
+            if not self._task.deferrable:
                 outcome = _outlast_timeout(attempt.follow(ref))
         except BaseException as error:
             self._abandon(attempt, error)
             raise
         if self._task.deferrable:
-            self._defer(VolcanoJobTrigger(plain(ref), self._hook.target.conn_id, plain(rules)))
+            self._defer(attempt, VolcanoJobTrigger(plain(ref), self._hook.target.conn_id, plain(rules)))
         return self._conclude(attempt, ref, outcome)
 
     def resume(self, event: dict[str, Any]) -> Any:
@@ -108,9 +107,8 @@ class TaskRun:
         if error := event.get("error"):
             if error["may_pass"] and (setbacks := event["setbacks"] + 1) <= MOST_SETBACKS:
                 self._task.log.warning("The trigger lost job %s, and starts again. %s", ref, error["message"])
-                self._defer(
-                    VolcanoJobTrigger(event["job"], event["volcano_conn_id"], event["rules"], setbacks)
-                )
+                again = VolcanoJobTrigger(event["job"], event["volcano_conn_id"], event["rules"], setbacks)
+                self._defer(attempt, again)
             self._finish(attempt, ref, succeeded=False)
             raise VolcanoError(f"The triggerer could not follow job {ref}. {error['message']}")
         return self._conclude(attempt, ref, msgspec.convert(event["outcome"], Outcome))
@@ -130,7 +128,6 @@ class TaskRun:
 
     def kill(self) -> None:
         """Runs in a signal handler, so it neither logs nor talks to Airflow: their locks may be held."""
-        self._killed = True
         if self._attempt:
             with suppress(Exception):
                 blocking.start(self._attempt.kill()).result(timeout=30)
@@ -170,14 +167,18 @@ class TaskRun:
             self._context["ti"].xcom_push(key=key, value=value)
         DashboardLink.show(self._hook.target.dashboard_url, ref, self._context["ti"], self._task.log)
 
-    def _defer(self, trigger: VolcanoJobTrigger) -> NoReturn:
+    def _defer(self, attempt: Attempt, trigger: VolcanoJobTrigger) -> NoReturn:
+        if self._task.killed or compat.was_stopped(self._context["ti"]):
+            # Airflow would refuse the deferral, and then no kill and no trigger would ever come.
+            blocking.run(attempt.abandon(force=False))
+            raise KilledError
         deadline = trigger.rules["deadline"]
         timeout = deadline and timedelta(seconds=max(deadline - time.time(), 0)) + BACKSTOP
         self._task.defer(trigger=trigger, method_name="execute_complete", timeout=timeout)
 
     def _abandon(self, attempt: Attempt, error: BaseException) -> None:
         """The try ends with no verdict. A kill goes by `on_kill_action`, and all else counts as a failure."""
-        stopped = self._killed or not isinstance(error, Exception | compat.AirflowTaskTimeout)
+        stopped = self._task.killed or not isinstance(error, Exception | compat.AirflowTaskTimeout)
         if attempt.ref and not stopped:
             self._finish(attempt, attempt.ref, succeeded=False)
         elif stopped or isinstance(error, compat.AirflowTaskTimeout):
@@ -200,36 +201,20 @@ class TaskRun:
                 if outcome.report:
                     task.log.warning("%s", outcome.report)
                 value = task.read_result(self._hook, ref, outcome) if task.do_xcom_push else None
-                self._keep_receipt(ref, outcome, value)
+                ours = self._identity
+                Receipt(ours.max_tries, ours.try_number, ref, outcome.summary, value).keep(self._context)
                 succeeded = True
         finally:
             self._finish(attempt, ref, succeeded=succeeded)
         return value if succeeded else task.fail(outcome)
 
-    def _keep_receipt(self, ref: JobRef, outcome: Outcome, value: Any) -> None:
-        """Should the worker die once the job is deleted, the retry must not run the work again."""
-        ours, store = self._identity, compat.state_store(self._context)
-        if store is None or ours.try_number > ours.max_tries:
-            return
-        receipt = {"max_tries": ours.max_tries, "try_number": ours.try_number, "job": plain(ref)}
-        receipt |= {"summary": outcome.summary, "value": value}
-        with suppress(Exception):
-            if len(json.dumps(receipt)) <= LARGEST_RECEIPT:
-                store.set(RECEIPT, receipt)
-
-    def _receipt(self) -> dict[str, Any] | None:
-        ours, store = self._identity, compat.state_store(self._context)
-        receipt: dict[str, Any] | None = store.get(RECEIPT) if store and ours.try_number > 1 else None
-        if not receipt or receipt["max_tries"] != ours.max_tries or receipt["try_number"] >= ours.try_number:
-            return None
-        ref = msgspec.convert(receipt["job"], JobRef)
-        self._task.log.info(
-            "Job %s succeeded in try %d, and is not run again.", str(ref), receipt["try_number"]
-        )
+    def _redeem(self, receipt: Receipt) -> Any:
+        ref = receipt.job
+        self._task.log.info("Job %s succeeded in try %d, and is not run again.", str(ref), receipt.try_number)
         self._announce(ref)
-        self._context["ti"].xcom_push(key="job_summary", value=receipt["summary"])
+        self._context["ti"].xcom_push(key="job_summary", value=receipt.summary)
         self._finish(Attempt(self._hook.link, self._rules(), self._emit, ref), ref, succeeded=True)
-        return receipt
+        return receipt.value
 
 
 def _outlast_timeout(work: Coroutine[Any, Any, T]) -> T:

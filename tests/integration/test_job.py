@@ -61,6 +61,15 @@ def test_a_kill_during_the_create_still_removes_the_job(connection, proxy, clust
     wait_until(lambda: cluster.leftovers(namespace) == [])
 
 
+def test_a_kill_that_comes_before_execute_submits_nothing(connection, proxy, deferrable):
+    from tests.rig.tasks import Try
+
+    operator = VolcanoJobOperator(task_id="job", image="busybox:1.36", deferrable=deferrable)
+    operator.on_kill()
+    assert Try(operator).failure().code == "killed"
+    assert proxy.seen("POST") == []
+
+
 def test_rank_zeros_file_is_the_return_value(start):
     script = """echo "{\\"rank\\": $RANK}" > /airflow/xcom/return.json"""
     assert start(script, replicas=2, framework="pytorch", do_xcom_push=True).result() == {"rank": 0}

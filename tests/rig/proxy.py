@@ -326,6 +326,7 @@ class _Exchange:
             server_hostname=upstream.server_name,
             proxy=upstream.proxy,
             allow_redirects=False,
+            skip_auto_headers=["Content-Type"],
         )
         return self._reply
 
