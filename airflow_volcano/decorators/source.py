@@ -27,18 +27,23 @@ def describe(function: Callable[..., Any]) -> dict[str, Any]:
     if hasattr(function, "__wrapped__"):
         raise SpecError(f"{name}() has another decorator under @task.volcano, which the pods would not have.")
     code = function.__code__
+    outside = set(code.co_freevars) - {code.co_name}
     try:
         lines, line = inspect.getsourcelines(function)
-    except OSError as error:
-        raise NoSourceError(f"{name}() is sent to the pods as source, and there is none: {error}.") from None
-    description = {
-        "name": code.co_name,
-        "source": "".join(lines),
-        "file": Path(code.co_filename).name,
-        "line": line,
-        "lazy_annotations": bool(code.co_flags & __future__.annotations.compiler_flag),
-    }
-    outside = set(code.co_freevars) - {code.co_name} or _outside_names(compiled(description), function)
+        description = {
+            "name": code.co_name,
+            "source": "".join(lines),
+            "file": Path(code.co_filename).name,
+            "line": line,
+            "lazy_annotations": bool(code.co_flags & __future__.annotations.compiler_flag),
+        }
+        outside |= _outside_names(compiled(description), function)
+    except Exception as error:
+        # `nonlocal` doesn't compile on its own. All else means that the file is gone, or isn't this code.
+        if not outside:
+            raise NoSourceError(
+                f"{name}() is sent to the pods as source, and there is none: {error}."
+            ) from None
     if outside:
         raise SpecError(
             f"{name}() uses {', '.join(sorted(outside))} from outside itself, but only its own source goes "
@@ -58,7 +63,7 @@ def _outside_names(module: CodeType, function: Any) -> set[str]:
         read |= names.get("LOAD_NAME", set()) - names.get("STORE_NAME", set())
         read |= names.get("LOAD_GLOBAL", set())
         written |= names.get("STORE_GLOBAL", set())
-    available = (vars(builtins).keys() | written) - function.__globals__.keys()
+    available: set[str] = (vars(builtins).keys() | written) - function.__globals__.keys()
     return read - available - {function.__code__.co_name, "__name__", "__annotations__"}
 
 

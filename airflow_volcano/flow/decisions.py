@@ -54,7 +54,7 @@ def why_skip(plan: Plan, name: str, progress: Progress) -> str | None:
 def unhandled(
     plan: Plan, among: Collection[str], progress: Progress, expected: Collection[str] = ()
 ) -> list[str]:
-    """Each failure that no step has handled. A step handles those whose state its `if` reads, by succeeding."""
+    """A failure is handled by a step whose `if` reads its state, and that then succeeds."""
     states = {name: progress.state(name) for name in plan.steps if name in among}
     if any(state == "blocked" and not plan.parents[name] for name, state in states.items()):
         return ["A task before the flow has failed"]

@@ -54,9 +54,11 @@ class VolcanoFlowStepOperator(VolcanoJobOperator):
         self.item = item
 
     def execute(self, context: Context) -> Any:
-        if self.layout:
-            _enter(self.layout, self.step, context)
-        return super().execute(context)
+        # Airflow 2 takes a call of `super().execute` for one operator running another, and warns.
+        with self._running(context) as run:
+            if self.layout:
+                _enter(self.layout, self.step, context)
+            return run.start()
 
     def request(self, context: Context | None, hook: VolcanoHook) -> vcjob.JobRequest:
         request = super().request(context, hook)
@@ -103,11 +105,11 @@ class VolcanoFlowItemsOperator(compat.BaseOperator):
         self.step = step
 
     def execute(self, context: Context) -> list[str]:
-        progress = _enter(self.layout, self.step, context)
         loop = self.layout.plan.steps[self.step].loop
-        if not isinstance(loop, Expression):
-            return loop or []
         with airflow_errors():
+            progress = _enter(self.layout, self.step, context)
+            if not isinstance(loop, Expression):
+                return loop or []
             return items_of(decisions.evaluate(loop, progress), loop.origin)
 
 
@@ -128,7 +130,6 @@ class VolcanoFlowVerdictOperator(compat.BaseOperator):
 
 def _enter(layout: Layout, step: str, context: Context) -> RunProgress:
     progress = RunProgress(layout, context)
-    with airflow_errors():
-        if reason := decisions.why_skip(layout.plan, step, progress):
-            raise compat.AirflowSkipException(f"Step {step} is skipped. {reason}")
+    if reason := decisions.why_skip(layout.plan, step, progress):
+        raise compat.AirflowSkipException(f"Step {step} is skipped. {reason}")
     return progress

@@ -251,3 +251,16 @@ def test_the_pods_python_may_be_another_version_with_nothing_installed(call, ver
         return ["{}.{}".format(*sys.version_info), "x" * 10_000]
 
     assert call(which, python_command=[str(found[0]), "-I", "-S"]).result() == [version, "x" * 10_000]
+
+
+@pytest.mark.slow
+def test_a_large_result_survives_an_earlier_rotation_of_the_log(call):
+    def verbose():
+        import random
+        import time
+
+        print(("x" * 9999 + "\n") * 1100)
+        time.sleep(12)  # The kubelet looks at a log's size every ten seconds.
+        return random.Random(1).randbytes(500_000).hex()
+
+    assert call(verbose, get_logs=False).result() == noise(1_000_000)

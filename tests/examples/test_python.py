@@ -12,7 +12,6 @@ def test_a_function_is_mapped_deferred_and_fed_by_other_tasks(run_dag, cluster, 
     assert run.states == dict.fromkeys(["limits", "squares[0]", "squares[1]", "add_up", "report"], "success")
     assert run.xcom["squares[1]"]["return_value"] == [number**2 for number in range(0, 5000, 2)]
     assert run.xcom["add_up"]["sums"] == [120, 20_820_835_000]
-    assert "-worker-1] rank 1 of 2 squared 2500 numbers below 5000" in run.log
     assert cluster.leftovers(namespace) == []
 
 

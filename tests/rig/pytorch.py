@@ -16,6 +16,7 @@ def installed_pytorch():
             "NOT TESTED WITH PYTORCH: install torch, or set TEST_PYTORCH_PREFIX to an environment with it"
         )
     container = {"name": "base", "volumeMounts": [{"name": "pytorch", "mountPath": prefix, "readOnly": True}]}
-    container["env"] = [{"name": "OMP_NUM_THREADS", "value": "1"}]
+    # PyTorch asks for a user name, and an image may have no /etc/passwd.
+    container["env"] = [{"name": "OMP_NUM_THREADS", "value": "1"}, {"name": "USER", "value": "tester"}]
     pod = {"containers": [container], "volumes": [{"name": "pytorch", "hostPath": {"path": prefix}}]}
     return str(Path(prefix, "bin/python")), {"spec": {**pod, "terminationGracePeriodSeconds": 2}}
