@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -60,27 +61,27 @@ class Feed:
         self._writer = None
 
     async def _write(self) -> None:
-        news, self._news = self._news, None
-        try:
+        news, self._news, view = self._news, None, None
+        with self._harmlessly():
             view = view_of(news) if news else None
-        except Exception as error:
-            return self._complain(error)
         # All such calls share one thread, so writes stay in order. A request to Airflow that is
         # cancelled halfway leaves its answer for the next caller, hence the shield.
         await asyncio.shield(sync_to_async(self._send)(view))
 
     def _send(self, view: View | None) -> None:
-        try:
+        with self._harmlessly():
             if view and (digest := hash(msgspec.json.encode(replace(view, seen=0)))) != self._digest:
                 self._store(pack(_masked(view)))
                 self._digest = digest
-        except Exception as error:
-            self._complain(error)
 
-    def _complain(self, error: Exception) -> None:
-        if not self._warned:
-            self._warned = True
-            self._emit(warning(f"The Volcano tab may be out of date. The job is not affected. {error!r}"))
+    @contextmanager
+    def _harmlessly(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._warned:
+                self._warned = True
+                self._emit(warning(f"The Volcano tab may be out of date. The job is not affected. {error!r}"))
 
 
 def _masked(view: View) -> View:

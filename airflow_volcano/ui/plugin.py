@@ -17,8 +17,8 @@ class VolcanoPlugin(compat.AirflowPlugin):
     name = "volcano"
 
     if compat.HAS_TABS:
-        fastapi_apps = [{"name": "Volcano", "app": _serve, "url_prefix": "/volcano"}]  # noqa: RUF012
-        external_views = [  # noqa: RUF012
+        fastapi_apps = [{"name": "Volcano", "app": _serve, "url_prefix": "/volcano"}]
+        external_views = [
             {
                 "name": "Volcano",
                 "destination": "task_instance",

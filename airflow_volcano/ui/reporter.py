@@ -19,15 +19,9 @@ from airflow_volcano import compat
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.records import Event, FailedCleanup, Outcome, Progress, log_to
 from airflow_volcano.ui.feed import Feed
+from airflow_volcano.ui.view import LOG_MARK, view_key
 
-#: Starts the log record that holds a view. No pod can forge it, since its lines start with its name.
-LOG_MARK = "volcano-view "
 HAND_OVER_SECONDS = 5
-
-
-def view_key(try_number: int) -> str:
-    """One for each try, so that a try that hasn't yet heard of its end can't overwrite the next."""
-    return f"volcano_view_try_{try_number}"
 
 
 class Reporter:

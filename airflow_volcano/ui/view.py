@@ -29,6 +29,8 @@ MOST_PODS = 1000
 #: Below the 65,535 bytes that Airflow's state store takes without a warning.
 LARGEST_PACKED = 48_000
 LARGEST_UNPACKED = 4 << 20
+#: Starts the log record that holds a view. No pod can forge it, since its lines start with its name.
+LOG_MARK = "volcano-view "
 
 
 class Life(Struct, omit_defaults=True):
@@ -88,6 +90,11 @@ class View(Struct):
     #: The troubled ones first.
     seats: list[Seat]
     seen: int
+
+
+def view_key(try_number: int) -> str:
+    """One for each try, so that a try that hasn't yet heard of its end can't overwrite the next."""
+    return f"volcano_view_try_{try_number}"
 
 
 def view_of(progress: Progress) -> View:

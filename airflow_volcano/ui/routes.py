@@ -1,0 +1,75 @@
+"""The tab's two routes: its page, and the view that the page asks for."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+from importlib.resources import files
+from time import time
+from typing import Any
+
+import msgspec
+from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
+from airflow.api_fastapi.core_api import security
+from airflow.utils.session import create_session
+from fastapi import Depends, FastAPI, HTTPException
+from fastapi.responses import HTMLResponse, Response
+
+from airflow_volcano.ui.archive import stored_view, tries_of
+from airflow_volcano.ui.view import unpack
+
+app = FastAPI(openapi_url=None)
+
+#: A run id may hold slashes, so it comes last.
+_TASK = "/{dag_id}/{task_id}/{map_index}/{run_id:path}"
+#: A failure's report quotes the pod's last lines, so it takes the right to read logs too.
+_MAY_READ = [
+    Depends(security.requires_access_dag("GET", entity))
+    for entity in (DagAccessEntity.TASK_INSTANCE, DagAccessEntity.TASK_LOGS)
+]
+#: Airflow 3.1.0 has no session cookie, so a frame can't show a login. The page holds no data.
+_FRAMES_LOG_IN = hasattr(security, "COOKIE_NAME_JWT_TOKEN")
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+
+@app.get(f"/tab{_TASK}", dependencies=_MAY_READ if _FRAMES_LOG_IN else [])
+def page() -> HTMLResponse:
+    html, style, script = (
+        (files("airflow_volcano.ui") / "page" / name).read_text("utf-8")
+        for name in ("tab.html", "tab.css", "tab.js")
+    )
+    policy = (
+        f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
+        "connect-src 'self'; base-uri 'none'; frame-ancestors 'self'"
+    )
+    html = html.replace("<style>", f"<style>{style}").replace('type="module">', f'type="module">{script}')
+    return HTMLResponse(html, headers={**_HEADERS, "Content-Security-Policy": policy})
+
+
+@app.get(f"/view{_TASK}", dependencies=_MAY_READ)
+def view(dag_id: str, task_id: str, map_index: str, run_id: str, try_number: int | None = None) -> Response:
+    # Airflow leaves "{MAP_INDEX}" as it is for a task that isn't mapped.
+    index = int(map_index) if re.fullmatch(r"[0-9]{1,9}", map_index) else -1
+    address = {"dag_id": dag_id, "task_id": task_id, "run_id": run_id, "map_index": index}
+    with create_session(scoped=False) as session:
+        tries = tries_of(session, address)
+        if (shown := tries.get(max(tries, default=0) if try_number is None else try_number)) is None:
+            raise HTTPException(404, "There is no such task instance, or no such try.")
+        answer: dict[str, Any] = {
+            "now": time(),
+            "tries": [{"number": number, "state": each.state} for number, each in tries.items() if number],
+            "try_number": shown.try_number,
+            "state": shown.state,
+            "ended": shown.end_date and shown.end_date.timestamp(),
+        }
+        try:
+            stored = stored_view(session, address, shown)
+            answer["view"] = None if stored is None else unpack(stored)
+        except ValueError as error:
+            answer["problem"] = f"The record of this try can't be read: {error}."
+    return Response(msgspec.json.encode(answer), media_type="application/json", headers=_HEADERS)
+
+
+def _digest(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

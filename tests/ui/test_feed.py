@@ -1,0 +1,104 @@
+"""When a view is written, and when none is."""
+
+import asyncio
+import secrets
+import threading
+
+from airflow_volcano import compat
+from airflow_volcano.diagnosis.cause import Cause
+from airflow_volcano.lifecycle.records import Progress
+from airflow_volcano.ui.feed import Feed
+from airflow_volcano.ui.view import unpack
+from tests.diagnosis.scene import Scene, running
+
+
+async def at_rest():
+    """Until nothing else is left on the loop. A feed that kept a task would never get here."""
+    while others := asyncio.all_tasks() - {asyncio.current_task()}:
+        _, pending = await asyncio.wait(others, timeout=120)
+        assert not pending
+
+
+def test_a_burst_of_changes_is_one_write_and_leaves_nothing_running():
+    written, scene = [], Scene(50)
+
+    async def burst():
+        feed = Feed(written.append, print)
+        for index in range(50):
+            scene.pod(index, running())
+            feed.offer(Progress(scene.at(index), None))
+        await at_rest()
+
+    asyncio.run(burst())
+    assert [unpack(view).fates for view in written] == [{"running": 50}]
+
+
+def test_the_mere_passing_of_time_is_not_written():
+    written, scene = [], Scene()
+
+    async def follow():
+        feed = Feed(written.append, print)
+        for progress in (
+            Progress(scene.at(1), None),
+            Progress(scene.at(9), None),
+            Progress(scene.at(9), None, True),
+        ):
+            feed.offer(progress)
+            await feed.flush()
+
+    asyncio.run(follow())
+    assert [unpack(view).succeeded for view in written] == [None, False]
+
+
+def test_a_slow_store_holds_up_neither_the_loop_nor_the_order():
+    written, scene, entered, release = [], Scene(), threading.Event(), threading.Event()
+
+    def store(view):
+        entered.set()
+        assert release.wait(120)
+        written.append(unpack(view).succeeded)
+
+    async def follow():
+        feed = Feed(store, print)
+        feed.offer(Progress(scene.at(1), None))
+        await asyncio.to_thread(entered.wait, 120)
+        feed.offer(Progress(scene.at(2), None, final=True, succeeded=True))
+        asyncio.get_running_loop().call_soon(release.set)
+        await feed.flush()
+
+    asyncio.run(follow())
+    assert written == [None, True]
+
+
+def test_a_store_that_fails_is_mentioned_once_and_tried_again():
+    said, written, faults = [], [], [OSError("refused"), OSError("refused")]
+
+    def store(view):
+        if faults:
+            raise faults.pop()
+        written.append(view)
+
+    async def follow():
+        feed = Feed(store, said.append)
+        for _ in range(3):
+            feed.offer(Progress(Scene().at(1), None))
+            await feed.flush()
+
+    asyncio.run(follow())
+    assert len(written) == 1
+    assert ["refused" in note.text for note in said] == [True]
+
+
+def test_what_airflow_masks_is_masked():
+    written, secret = [], secrets.token_hex(8)
+    masker = compat.redact.__globals__["_secrets_masker"]()
+    masker.add_mask(secret)
+
+    async def follow():
+        feed = Feed(written.append, print)
+        feed.offer(Progress(Scene().at(1), Cause("dead-rank", secret, (f"it is {secret}",), key=secret)))
+        await feed.flush()
+
+    asyncio.run(follow())
+    assert unpack(written[0]).cause.details == ("it is ***",)
+    assert secret not in repr(unpack(written[0]))

@@ -1,0 +1,107 @@
+"""From what the engine saw to what the tab is told."""
+
+import base64
+import json
+import secrets
+import zlib
+
+import pytest
+from msgspec.structs import replace
+
+from airflow_volcano.lifecycle.records import Progress
+from airflow_volcano.ui.view import pack, unpack, view_of
+from tests.diagnosis.replay import CURRENT, OLD, Replay, load
+from tests.diagnosis.scene import START, Scene, exited, queue, running, stuck
+
+
+def shown(snapshot, cause=None, **verdict):
+    return unpack(json.loads(json.dumps(pack(view_of(Progress(snapshot, cause, **verdict))))))
+
+
+def replayed(path):
+    replay = Replay().play(load(path))
+    return shown(replay.snapshot, replay.report, final=True, succeeded=replay.verdict.succeeded)
+
+
+def test_a_pod_that_succeeded_has_its_times_in_order():
+    view = replayed(OLD / "gang-succeeds.jsonl")
+    assert (view.succeeded, view.cause, view.fates) == (True, None, {"succeeded": view.size})
+    for (life,) in (seat.lives for seat in view.seats):
+        assert view.created <= life.created <= life.scheduled <= life.started <= life.ended
+        assert (life.exit_code, life.failed_first) == (0, False)
+
+
+def test_the_pod_that_the_report_blames_is_the_one_marked():
+    view = replayed(OLD / "pod-failed-terminates.jsonl")
+    (first,) = [seat for seat in view.seats if seat.lives[-1].failed_first]
+    assert first.name in view.cause.summary
+    assert f"code {first.lives[-1].exit_code}" in view.cause.summary
+
+
+def test_a_restarted_job_keeps_the_earlier_pods_of_each_name():
+    view = replayed(CURRENT / "restart-then-succeeds.jsonl")
+    assert view.restarts == 1
+    assert [[life.fate for life in seat.lives] for seat in view.seats] == [["killed", "succeeded"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("state", "status", "reason"),
+    [
+        (exited(137, 9, "OOMKilled"), {}, "OOMKilled"),
+        (exited(1, 9), {}, ""),
+        (stuck("ImagePullBackOff"), {}, "ImagePullBackOff"),
+        (exited(143, 9), {"disruption": ("PreemptionByScheduler", "")}, "PreemptionByScheduler"),
+    ],
+)
+def test_a_pod_shows_a_reason_only_if_it_says_more_than_the_exit_code(state, status, reason):
+    scene = Scene(1)
+    scene.pod(0, state, **status)
+    assert shown(scene.at(10)).seats[0].lives[0].reason == reason
+
+
+def test_a_container_that_restarted_shows_when():
+    scene = Scene(1, pod={"restartPolicy": "OnFailure"})
+    scene.pod(0, running(20), container={"restartCount": 3, "lastState": exited(1, 15)})
+    (life,) = shown(scene.at(30)).seats[0].lives
+    assert (life.restarts, life.restarted, life.ended) == (3, START + 15, None)
+
+
+def test_the_queue_shows_its_use_against_its_capability():
+    scene = Scene(2, {"cpu": 2, "nvidia.com/gpu": 4})
+    scene.queue = queue({"nvidia.com/gpu": 16}, {"nvidia.com/gpu": 12, "cpu": "500m", "pods": 3})
+    shares = [(s.resource, s.used, s.capability, s.asked, s.fraction) for s in shown(scene.at(5)).shares]
+    assert shares == [("cpu", "500m", "", "4", None), ("nvidia.com/gpu", "12", "16", "8", 0.75)]
+
+
+def test_a_huge_gang_fits_the_store_with_its_counts_and_its_failure():
+    scene = Scene(3000)
+    for index in range(3000):
+        scene.pod(index, exited(9, 8) if index == 2999 else running())
+    view = view_of(Progress(scene.at(10), None))
+    for seat in view.seats:
+        seat.lives[0].node = secrets.token_hex(60)
+    assert len(json.dumps(stored := pack(view))) < 60_000
+    kept = unpack(stored)
+    assert kept.fates == {"running": 2999, "failed": 1}
+    assert kept.seats[0].name == "train-worker-2999"
+    assert 100 < len(kept.seats) < len(view.seats)
+    assert replace(kept, seats=view.seats) == view
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        "text",
+        {},
+        {"format": 1, "packed": "bm90IHpsaWI="},
+        {"format": 1, "packed": base64.b64encode(zlib.compress(b'{"name": 1}')).decode()},
+    ],
+)
+def test_an_edited_record_is_called_damaged(stored):
+    with pytest.raises(ValueError, match="damaged"):
+        unpack(stored)
+
+
+def test_a_record_from_a_later_release_says_what_to_upgrade():
+    with pytest.raises(ValueError, match=r"API server's .* is older"):
+        unpack({"format": 2})
