@@ -44,6 +44,7 @@ class VolcanoRayJobOperator(VolcanoBaseOperator):
         workers: int | str | Sequence[Role | Mapping[str, Any]] | None = None,
         max_workers: int | str | Mapping[str, int | str] | None = None,
         runtime_env: Mapping[str, Any] | None = None,
+        ray_version: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -56,6 +57,7 @@ class VolcanoRayJobOperator(VolcanoBaseOperator):
         self.workers = workers
         self.max_workers = max_workers
         self.runtime_env = runtime_env
+        self.ray_version = ray_version
         if refused := [f"{name}: {why}" for name, why in _REFUSED.items() if getattr(self, name)]:
             raise SpecError(*refused)
         rayjob.check_arguments(manifest=self.manifest, **self._arguments())

@@ -50,3 +50,8 @@ def tag(holder: Obj, metadata: Mapping[str, Mapping[str, str]]) -> None:
 def raise_for(findings: Findings) -> None:
     if findings.problems:
         raise SpecError(*dict.fromkeys(findings.problems))
+
+
+def is_volcano(scheduler_name: str | None) -> bool:
+    """Volcano can be installed under another name, such as volcano-gpu."""
+    return "volcano" in (scheduler_name or "")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -17,8 +18,17 @@ from airflow_volcano.spec.scalars import as_integer, as_text
 from airflow_volcano.spec.shape import Findings
 
 _POD_ARGUMENTS = ("image", "env_vars", "container_resources", "pod_template")
-BUILD_ARGUMENTS = ("entrypoint", *_POD_ARGUMENTS, "head", "workers", "max_workers", "runtime_env")
+BUILD_ARGUMENTS = (
+    "entrypoint",
+    *_POD_ARGUMENTS,
+    "head",
+    "workers",
+    "max_workers",
+    "runtime_env",
+    "ray_version",
+)
 SUBMITTER_CONTAINER = "ray-job-submitter"
+_VERSION = r"((\d{1,3})\.(\d{1,3})\.\d{1,3})"
 #: What KubeRay gives a submitter.
 _SUBMITTER_RESOURCES = {
     "requests": {"cpu": "500m", "memory": "200Mi"},
@@ -35,6 +45,7 @@ class RayRequest(JobRequest):
     workers: int | str | Sequence[Role | Mapping[str, Any]] | None = None
     max_workers: int | str | Mapping[str, Any] | None = None
     runtime_env: Mapping[str, Any] | None = None
+    ray_version: str | None = None
 
 
 def build_spec(request: RayRequest, findings: Findings) -> Obj:
@@ -91,8 +102,9 @@ def _build(request: RayRequest, findings: Findings) -> Obj:
     submitter = submitter_template(_base_first(shared))
     image = cluster["headGroupSpec"]["template"]["spec"]["containers"][0].get("image")
     if not image:
-        problems.append("image: name an image that has Ray in it, such as rayproject/ray:2.50.0")
+        problems.append("image: name an image that has Ray in it, such as rayproject/ray:2.61.0")
     submitter["spec"]["containers"][0]["image"] = image
+    cluster |= _by_version(request.ray_version, image or "", problems)
     spec = {"entrypoint": request.entrypoint, "rayClusterSpec": cluster, "submitterPodTemplate": submitter}
     if request.runtime_env is not None:
         spec["runtimeEnvYAML"] = _runtime_env(request.runtime_env)
@@ -124,6 +136,18 @@ def _ceilings(given: object, names: Sequence[str], problems: list[str]) -> dict[
             problems.append(f"max_workers.{name}: is no worker group; those are {', '.join(names)}")
         problems.extend(count_problems(f"max_workers.{name}", count))
     return {name: as_integer(count) for name, count in given.items()}
+
+
+def _by_version(given: object, image: str, problems: list[str]) -> Obj:
+    if given is None:
+        match = re.search(rf"(?:^|/)rayproject/[^:/]+:{_VERSION}", image)
+    elif not (match := re.fullmatch(_VERSION, str(given))):
+        problems.append(f'ray_version: must be text such as "2.61.0", not {given!r:.60}')
+    if not match:
+        return {}
+    # Ray has tokens since 2.52, and 2.61 doesn't start without one. KubeRay makes it.
+    has_tokens = (int(match[2]), int(match[3])) >= (2, 52)
+    return {"rayVersion": match[1], **({"authOptions": {"mode": "token"}} if has_tokens else {})}
 
 
 def _runtime_env(value: object) -> str:

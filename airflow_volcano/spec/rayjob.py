@@ -202,7 +202,7 @@ def _fill_omissions(job: Obj) -> Iterator[str]:
         yield "In HTTPMode no pod prints the driver's log, so this log shows the head's."
     cluster = spec["rayClusterSpec"]
     for group in (cluster["headGroupSpec"], *cluster.get("workerGroupSpecs", ())):
-        # Required before KubeRay 1.4.
+        # Older versions of KubeRay require it.
         group.setdefault("rayStartParams", {})
     priority = job["metadata"].get("labels", {}).get(_PRIORITY_LABEL)
     for role, _, template in groups(spec):

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from airflow_volcano.spec import Obj
+from airflow_volcano.spec.delegated import is_volcano
 from airflow_volcano.spec.gang import pod_requests
 from airflow_volcano.spec.identity import PREFIX
 from airflow_volcano.spec.merge import merge
@@ -85,7 +86,7 @@ class Runtime:
         if "volcano" not in dig(self._spec, "podGroupPolicy"):
             yield f"{self.title} has no podGroupPolicy.volcano, so Trainer makes no PodGroup. {SWITCHES}"
             return
-        if apart := [name for name, pod in self.pods.items() if pod.get("schedulerName") != "volcano"]:
+        if apart := [name for name, pod in self.pods.items() if not is_volcano(pod.get("schedulerName"))]:
             yield (
                 f"{self.title} lacks schedulerName: volcano in the pod template of {', '.join(apart)}. "
                 "Trainer doesn't set it, and a TrainJob can't, so those pods would start outside the gang."

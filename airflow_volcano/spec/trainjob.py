@@ -99,13 +99,13 @@ def fit(bundle: Bundle, request: TrainRequest, runtime: Runtime, *, takes_patche
         own = dig(runtime.node_container(runtime.leader), "resources", "requests")
         limits = {name: amount for name, amount in resources.get("limits", {}).items() if name not in own}
         resources["requests"] = limits | resources.get("requests", {})
-    _forget_our_patches(spec)
     notes, misplaced = [], dig(job, "metadata", "annotations").get(QUEUE_ANNOTATION)
     if misplaced:
         notes.append(f"Trainer doesn't read {QUEUE_ANNOTATION} in metadata.annotations, so it is passed on.")
     named = placement.spec.get("queue") or _own_queue(spec) or misplaced or runtime.queue
     queue = named or request.default_queue or "default"
 
+    _forget_our_patches(spec)
     templates = {}
     for role, pod in runtime.pods.items():
         template = templates[role] = _pod_patch(request) if role in runtime.nodes else {}

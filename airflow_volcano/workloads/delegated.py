@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from airflow_volcano.spec.delegated import is_volcano
 from airflow_volcano.workloads.job import OUR_PREFIX, Halt, Job, Tolerance, Verdict
 from airflow_volcano.workloads.pods import Pod
 
@@ -35,9 +36,9 @@ class DelegatedJob(Job):
 
     def judge_gang(self, pod: Pod | None, remedy: str) -> Verdict | None:
         """A controller without its switch runs the pods all the same, one by one and outside any queue."""
-        if pod is None or (pod.scheduler == "volcano" and self.is_our_group(pod.group)):
+        if pod is None or (is_volcano(pod.scheduler) and self.is_our_group(pod.group)):
             return None
-        if pod.scheduler == "volcano":
+        if is_volcano(pod.scheduler):
             seen = f"Pod {pod.name} is not in a PodGroup of this job."
         else:
             seen = f"Pod {pod.name} has the scheduler {pod.scheduler or 'default-scheduler'}."

@@ -86,15 +86,19 @@ class RayJob(DelegatedJob):
         if verdict := self.noted_verdict:
             return verdict
         # A mesh proxy keeps the submitter's Job from completing, and KubeRay waits for that.
-        held_up = roster.lingering and self.driver == "SUCCEEDED"
+        held_up = roster.lingering and self.driver in ("SUCCEEDED", "FAILED", "STOPPED")
         if self.phase in _ENDED or held_up:
             return COMPLETED if self.driver == "SUCCEEDED" and self.phase != "Failed" else self._failure()
         if self.phase in ("Suspending", "Suspended"):
             return self.judge_suspended(tolerance)
         # Before KubeRay 1.5, the submitter is no member of the group.
         pods = (member.pod for member in roster.members.values() if member.pod.role != rayjob.SUBMITTER)
-        if verdict := self.judge_gang(next(pods, None), _SWITCH):
+        if verdict := self.judge_gang(pod := next(pods, None), _SWITCH):
             return verdict
+        if pod and self.network_topology and pod.group != self.group_names[0]:
+            account = ("KubeRay before 1.5 doesn't pass a network topology on to Volcano.",)
+            remedy = "Have KubeRay upgraded, or leave network_topology out."
+            return Verdict(False, "job-invalid", "can't be placed as it asks", remedy, account)
         if tolerance.fail_fast and self.phase == "Initializing":
             # KubeRay waits without end for a cluster whose pods never get ready.
             for member in roster.troubled.values():

@@ -14,8 +14,8 @@ pytestmark = pytest.mark.rights("ray", "trainer")
 FIRST = {"try_number": 1, "max_tries": 2}
 RETRY = {"try_number": 2, "max_tries": 2}
 CLEARED = {"try_number": 2, "max_tries": 3}
-#: Room for one job of any kind, with a submitter, and not for two.
-ROOM = {"cpu": "150m"}
+#: Room for one job of any kind. KubeRay adds a submitter, and 200m for a worker's init container.
+ROOM = {"cpu": "300m"}
 KINDS = ["vcjob", "rayjob", "trainjob"]
 also_old_kuberay = pytest.mark.parametrize("kind", [*KINDS, "rayjob-1.5"], indirect=True)
 

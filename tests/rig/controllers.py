@@ -198,7 +198,7 @@ class Trainer(Controller):
             )
         elif "conditions" in status:
             if not pods:
-                self.report(job, conditions=None)
+                self.report(job, conditions=None, jobsStatus=[])
         elif "Failed" in phases:
             self._conclude(job, "Failed", "FailedJobs")
         elif phases == ["Succeeded"] * len(wanted):

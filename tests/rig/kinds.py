@@ -3,7 +3,7 @@
 The controllers are scripted, except with `--cluster=kubeconfig`. There a kind runs against the cluster's own
 controller if its variable is set, to a JSON object of extra arguments for the operator:
 
-    REAL_TRAINJOB='{}' REAL_RAYJOB='{"image": "rayproject/ray:2.50.0"}' pytest --cluster=kubeconfig ...
+    REAL_TRAINJOB='{}' REAL_RAYJOB='{"image": "rayproject/ray:2.61.0"}' pytest --cluster=kubeconfig ...
 """
 
 import json
