@@ -17,6 +17,7 @@ MANAGER = "airflow-volcano"
 INSTANCE = f"{PREFIX}instance"
 TASK_INSTANCE = f"{PREFIX}task-instance"
 SPEC_HASH = f"{PREFIX}spec-hash"
+FIXED_NAME = f"{PREFIX}fixed-name"
 CONTAINERS = f"{PREFIX}containers"
 IMPLIED_COMPLETION = f"{PREFIX}implied-completion"
 OUR_LABELS = frozenset(
@@ -103,7 +104,9 @@ def stamp(
     problems = [problem for where, holder in marked for problem in _clashes(where, holder, identity)]
     problems.extend(_namespace_problems(job, namespaced, namespace))
     try:
-        final_name, notes = _choose_name(Bundle(job, companions), identity, name, unique_name, name_room)
+        final_name, fixed, notes = _choose_name(
+            Bundle(job, companions), identity, name, unique_name, name_room
+        )
     except SpecError as error:
         problems.extend(error.problems)
     if problems:
@@ -122,8 +125,8 @@ def stamp(
     job["metadata"].pop("generateName", None)
     job["metadata"]["name"] = final_name
     job["metadata"]["annotations"][SPEC_HASH] = spec_hash
-    if not final_name.endswith(_unique_name("a", identity, MIN_NAME)[1:]):
-        job["metadata"]["annotations"][f"{PREFIX}fixed-name"] = "true"
+    if fixed:
+        job["metadata"]["annotations"][FIXED_NAME] = "true"
     return Bundle(job, companions, (*bundle.notes, *notes))
 
 
@@ -162,7 +165,8 @@ def _namespace_problems(job: Obj, companions: list[Obj], namespace: str) -> Iter
 
 def _choose_name(
     bundle: Bundle, identity: Identity, given: str | None, unique: bool | None, room: int
-) -> tuple[str, list[str]]:
+) -> tuple[str, bool, list[str]]:
+    """The name, whether every try gets that same one, and notes for the log."""
     metadata = bundle.job["metadata"]
     written = str(metadata.get("name", ""))
     wanted = str(given or written)
@@ -173,7 +177,7 @@ def _choose_name(
             f"The job keeps the name {wanted}, because the manifest spells it in {place}. "
             "Only one job of that name can exist in a namespace at a time."
         )
-    if unique is False and (wanted or "generateName" not in metadata):
+    if fixed := unique is False and bool(wanted or "generateName" not in metadata):
         name = _fixed(wanted or identity.task_id.lower().replace("_", "-").replace(".", "-"), room)
     elif room < MIN_NAME:
         raise SpecError(
@@ -182,14 +186,10 @@ def _choose_name(
         )
     else:
         stem = wanted or str(metadata.get("generateName", "")) or identity.task_id
-        name = _unique_name(stem, identity, room)
+        name = suffixed(stem, (identity.key, identity.try_number, identity.try_id), room)
     if written and name != written and (place := where_spelt(bundle, written)):
         notes.append(f"The job is called {name}, but {place} still spells {written} and will not find it.")
-    return name, notes
-
-
-def _unique_name(stem: str, identity: Identity, room: int) -> str:
-    return suffixed(stem, (identity.key, identity.try_number, identity.try_id), room)
+    return name, fixed, notes
 
 
 def _fixed(name: str, room: int) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from airflow_volcano.errors import SpecError
@@ -36,7 +37,7 @@ def job(raw: Obj) -> Problems:
     spec = raw["spec"]
     yield from pod_checks.metadata("metadata", raw["metadata"])
     yield from queue("spec.queue", spec.get("queue"))
-    yield from object_name("spec.priorityClassName", spec.get("priorityClassName"))
+    yield from object_name("spec.priorityClassName", spec.get("priorityClassName") or None)
     yield from topology("spec.networkTopology", spec.get("networkTopology", {}))
     yield from _at_least("spec", spec, minAvailable=0, minSuccess=1, maxRetry=0, ttlSecondsAfterFinished=0)
     yield from _policies("spec.policies", spec.get("policies", []))
@@ -79,6 +80,17 @@ def gang(spec: Obj) -> Problems:
             f"{', '.join(task['name'] for task in held)}, which dependsOn holds back until the gang runs; "
             f"set minAvailable: {most}"
         )
+
+
+def doubts(spec: Obj) -> Iterator[str]:
+    """What may be meant, and so is only logged."""
+    for name in spec.get("plugins", {}):
+        if name not in PLUGIN_FLAGS:
+            yield f"spec.plugins.{name} is not a plugin that this provider knows; the server will judge it."
+    for task in spec["tasks"]:
+        scheduler = task["template"]["spec"].get("schedulerName") or spec.get("schedulerName")
+        if scheduler == "default-scheduler":
+            yield f"Task {task['name']} has schedulerName: {scheduler}, which knows no gangs and no queues."
 
 
 def gang_size(spec: Obj) -> int:
@@ -197,8 +209,10 @@ def _volumes(volumes: list[Obj]) -> Problems:
 
 def _plugins(spec: Obj) -> Problems:
     for name in spec.get("plugins", {}):
-        yield from one_of("spec.plugins", name, PLUGIN_FLAGS)
-        known = PLUGIN_FLAGS.get(name, ())
+        if (known := PLUGIN_FLAGS.get(name)) is None:
+            if meant := near_miss(name, PLUGIN_FLAGS):
+                yield f"spec.plugins.{name}: unknown plugin; did you mean {meant}?"
+            continue
         for flag, value in flags_of(spec, name).items():
             # Volcano only logs a bad flag, and then ignores the ones after it.
             if flag not in known and (meant := near_miss(flag, known)):

@@ -7,7 +7,8 @@ import hashlib
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from airflow_volcano.spec import Obj
@@ -19,6 +20,7 @@ MAX_NAME = 63
 MIN_NAME = 8
 _HASH = 10
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_VARIABLE = re.compile(r"\$(?:\(\w+\)|\{\w+\}|\w+)")
 
 
 def is_dns_label(text: str) -> bool:
@@ -66,7 +68,7 @@ def suffixed(stem: str, seed: Any, room: int) -> str:
 
 def where_spelt(bundle: Bundle, name: str) -> str | None:
     """A place in the manifest that would break if the job were called anything but `name`."""
-    pattern = _references(name, bundle.job)
+    pattern, spell_out = _references(name, bundle.job), _expander(name, bundle.job)
     for document in (bundle.job, *bundle.companions):
         is_job = document is bundle.job
         if document["kind"] in LASTING:
@@ -79,11 +81,20 @@ def where_spelt(bundle: Bundle, name: str) -> str | None:
                 selects = str(field).endswith("job-name") and "metadata" not in path
                 spelt = selects or field == "subdomain" or not (is_job or {"labels", "annotations"} & {*path})
             else:
-                spelt = name in text and bool(pattern.search(text))
+                spelt = name in (expanded := spell_out(text)) and bool(pattern.search(expanded))
             if spelt:
                 owner = "" if is_job else f"{document['kind']} {document['metadata']['name']}, "
                 return owner + dotted(path)
     return None
+
+
+def _expander(name: str, job: Obj) -> Callable[[str], str]:
+    """Writes out the variables whose value is `name`, as in `$(JOB)-worker-0.$(JOB)`."""
+    texts = {path: text for path, text in _texts(job, ()) if path[-3:-2] == ("env",)}
+    variables = {
+        texts.get((*path[:-1], "name")) for path, text in texts.items() if (path[-1], text) == ("value", name)
+    }
+    return partial(_VARIABLE.sub, lambda use: name if use[0].strip("$(){}") in variables else use[0])
 
 
 def _references(name: str, job: Obj) -> re.Pattern[str]:

@@ -93,6 +93,9 @@ def resources(path: str, asked: Obj) -> Problems:
                 parsed[name] = _amount(name, text)
             except SpecError as error:
                 yield from [f"{path}.{side}.{name}: {error}"] if report else []
+    if 0 < amounts["limits"].get("memory", 0) < 1024**2 and (typed := asked["limits"]["memory"]).isdigit():
+        yield f"{path}.limits.memory: {typed} means bytes, too few for any container; add Mi or Gi"
+        return
     for name, request in amounts["requests"].items():
         limit = amounts["limits"].get(name)
         if limit is not None and request > limit:
@@ -115,6 +118,8 @@ def _amount(resource: str, text: str) -> Decimal:
         raise SpecError(f"must be a whole number, not {text}")
     if resource == "memory" and text.endswith("m") and 0 < amount < 1024**2:
         raise SpecError(f"{text} means thousandths of a byte; did you mean {text[:-1]}Mi?")
+    if resource == "cpu" and amount and text.endswith(("i", "M", "G")):
+        raise SpecError(f"{text} has a unit of memory; write cores, such as 2, or thousandths, such as 500m")
     return amount
 
 

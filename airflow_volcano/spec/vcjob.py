@@ -71,6 +71,7 @@ def compose(request: JobRequest) -> Bundle:
     if problems:
         raise SpecError(*dict.fromkeys(problems))
 
+    findings.notes.extend(job_checks.doubts(spec))
     if placement.framework:
         findings.notes.extend(frameworks.wire(job, placement.framework))
     if request.documents is None:

@@ -73,6 +73,8 @@ def policies(*entries):
         (in_container(resources={"cpu": 1}), "belongs under"),
         (in_container(resources={"limits": {"memory": "4GB"}}), "limits.memory: '4GB' is not a quantity"),
         (in_container(resources={"limits": {"memory": "512m"}}), "did you mean 512Mi?"),
+        (in_container(resources={"limits": {"memory": 512}}), "512 means bytes"),
+        (in_container(resources={"requests": {"cpu": "500Mi"}}), "500Mi has a unit of memory"),
         (in_container(resources={"limits": {"gpu": 1}}), "limits.gpu: unknown resource"),
         (in_container(resources={"limits": {"nvidia.com/gpu": 0.5}}), "must be a whole number"),
         (in_container(resources={"requests": {"nvidia.com/gpu": 1}}), "must be set and equal the request"),
@@ -101,6 +103,22 @@ def test_a_field_of_a_newer_volcano_is_left_to_the_server():
     bundle = from_manifest(overrides=in_spec(maxAvailable=3))
     assert bundle.job["spec"]["maxAvailable"] == 3
     assert "spec.maxAvailable" in bundle.notes[0]
+
+
+def test_a_vendors_plugin_and_its_flags_are_left_to_the_server():
+    bundle = from_manifest(overrides=in_spec(plugins={"ranktable": ["--port=auto"]}))
+    assert bundle.job["spec"]["plugins"] == {"ranktable": ["--port=auto"]}
+    assert "spec.plugins.ranktable" in bundle.notes[0]
+
+
+def test_the_empty_priority_class_that_a_chart_prints_is_accepted():
+    assert from_manifest(PLAIN + '  priorityClassName: ""\n').job["spec"]["priorityClassName"] == ""
+
+
+@pytest.mark.parametrize("where", [in_spec, in_pod])
+def test_a_job_that_bypasses_volcanos_scheduler_is_logged(where):
+    [note] = from_manifest(overrides=where(schedulerName="default-scheduler")).notes
+    assert "no gangs and no queues" in note
 
 
 def test_the_min_available_that_the_message_gives_is_accepted():
@@ -151,8 +169,8 @@ def test_offline_checks_match_recorded_admission(record):
     def submit():
         return stamped(from_manifest(record["manifest"]), unique_name=False)
 
-    mended_or_needs_a_cluster = {"env-value-number", "queue-missing", "priority-class-missing"}
-    if record["case"] in {"accepted-with-defaults", *mended_or_needs_a_cluster}:
+    needs_a_cluster = {"queue-missing", "priority-class-missing", "unknown-plugin"}
+    if record["case"] in {"accepted-with-defaults", "env-value-number", *needs_a_cluster}:
         assert submit().job["metadata"]["name"] == "j"
     else:
         assert refusal(submit).problems

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from airflow_volcano.spec.identity import PREFIX, SPEC_HASH, TASK_INSTANCE, Identity
+from airflow_volcano.spec.identity import FIXED_NAME, PREFIX, SPEC_HASH, TASK_INSTANCE, Identity
 from airflow_volcano.spec.load import parse
 from airflow_volcano.spec.names import label_value
 from airflow_volcano.spec.roles import Role
@@ -99,6 +99,10 @@ def running(word):
     return in_container(args=[word])
 
 
+def with_variable(value, word):
+    return in_container(env=[{"name": "JOB", "value": value}], args=[word])
+
+
 def beside(kind, **fields):
     return [*parse(PLAIN), {"apiVersion": "v1", "kind": kind, "metadata": {"name": "beside"}, **fields}]
 
@@ -115,6 +119,9 @@ def beside(kind, **fields):
         (PLAIN, running("curl tally.research.svc")),
         (PLAIN, running("nc tally:8080")),
         (PLAIN, running("kubectl get pods -l volcano.sh/job-name=tally")),
+        (PLAIN, with_variable("tally", "--master=$(JOB)-worker-0.$(JOB)")),
+        (PLAIN, with_variable("tally", "ping ${JOB}-worker-$i")),
+        (PLAIN, with_variable("tally", "nc $JOB:8080")),
         (PLAIN, in_pod(subdomain="tally")),
         (PLAIN, in_pod(volumes=[{"name": "hosts", "configMap": {"name": "tally-svc"}}])),
         (beside("Service", spec={"selector": {"volcano.sh/job-name": "tally"}}), None),
@@ -125,6 +132,7 @@ def test_a_name_that_the_manifest_spells_is_kept_and_logged(source, overrides):
     bundle = stamped(from_manifest(source, overrides=overrides))
     assert bundle.job["metadata"]["name"] == "tally"
     assert "keeps the name tally" in bundle.notes[-1]
+    assert FIXED_NAME in bundle.job["metadata"]["annotations"]
 
 
 @pytest.mark.parametrize(
@@ -135,6 +143,8 @@ def test_a_name_that_the_manifest_spells_is_kept_and_logged(source, overrides):
         (PLAIN, running("python -m lab.tally tally.py /data/tally-worker-0 s3://tally/in my-tally-worker-0")),
         (PLAIN, running("tally-workers.csv")),
         (PLAIN, running("tally-v2.tar")),
+        (PLAIN, with_variable("tally", "--out=/runs/$JOB $JOBS-worker-0")),
+        (PLAIN, with_variable("other", "ping $(JOB)-worker-0")),
         (PLAIN, in_container(image="tally:2026")),
         (PLAIN, in_pod(serviceAccountName="tally", nodeSelector={"app": "tally"})),
         (beside("ConfigMap", metadata={"name": "a", "labels": {"app": "tally"}}), None),
@@ -143,6 +153,7 @@ def test_a_name_that_the_manifest_spells_is_kept_and_logged(source, overrides):
 def test_a_mere_mention_does_not_keep_the_name(source, overrides):
     bundle = stamped(from_manifest(source, overrides=overrides))
     assert bundle.job["metadata"]["name"].startswith("tally-")
+    assert FIXED_NAME not in bundle.job["metadata"]["annotations"]
     assert bundle.notes == ()
 
 
