@@ -39,7 +39,7 @@ def compiled(call: dict[str, Any]) -> types.CodeType:
     source, line = call["source"], call["line"]
     # Dedenting would change the function's multi-line strings.
     indented = source[0].isspace()
-    tree: ast.Module = ast.parse("if 1:\n" + source if indented else source, call["file"])
+    tree = ast.parse("if 1:\n" + source if indented else source, call["file"])
     ast.increment_lineno(tree, line - 1 - indented)
     node: Any = tree.body[0]
     node = node.body[0] if indented else node
@@ -48,8 +48,9 @@ def compiled(call: dict[str, Any]) -> types.CodeType:
         if isinstance(parameter, ast.arg):
             parameter.annotation = None
     tree.body = [node]
-    flags: int = __future__.annotations.compiler_flag if call["lazy_annotations"] else 0
-    return compile(tree, call["file"], "exec", flags, dont_inherit=True)
+    flags = __future__.annotations.compiler_flag if call["lazy_annotations"] else 0
+    code: types.CodeType = compile(tree, call["file"], "exec", flags, dont_inherit=True)
+    return code
 
 
 def run(call: dict[str, Any]) -> Any:
