@@ -86,7 +86,7 @@ def task_state(dag_id: str, task_id: str, run_id: str, map_index: int = -1) -> s
 
         with create_session() as session:
             ids = {"dag_id": dag_id, "task_id": task_id, "run_id": run_id, "map_index": map_index}
-            return session.query(TaskInstance.state).filter_by(**ids).all()[0][0]  # type: ignore[no-any-return]
+            return session.query(TaskInstance.state).filter_by(**ids).all()[0][0]
 
     from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 

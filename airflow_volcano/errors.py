@@ -46,6 +46,10 @@ class KilledError(JobFailedError):
         super().__init__(message, "killed")
 
 
+class StuckError(VolcanoError):
+    """A job was deleted, and some of its pods don't go."""
+
+
 class UnreachableError(VolcanoError):
     """The API server gave no answer."""
 

@@ -15,7 +15,8 @@ CONNECTION_FIELDS = {
     "dashboard_url": (
         "Dashboard URL",
         "string",
-        "Each task links here. May hold {namespace}, {name}, {uid}, {created_ms}, {dag_id}, {task_id}, {run_id}.",
+        "Each task links here. "
+        "May hold {namespace}, {name}, {uid}, {created_ms}, {dag_id}, {task_id}, {run_id}.",
     ),
     "disable_verify_ssl": ("Skip TLS verification", "boolean", "Trust any certificate of the API server."),
     "disable_tcp_keepalive": (

@@ -46,7 +46,7 @@ def chart(found):
 
     bottom = 40 + 30 * len(found)
     parts = [
-        '<text x="10" y="22" font-weight="bold">Times less than the stock provider (the tick is the goal)</text>'
+        '<text x="10" y="22" font-weight="bold">Times less than the peer; ticks are goals</text>'
     ]
     for power in range(5):
         parts += [f'<path d="M{x(10**power)} 34V{bottom}" stroke="#ddd"/>']

@@ -76,8 +76,15 @@ async def logs_on(bench):
         empty = await subject.ask("gauges")
         await subject.follow(fleet, logs=True)
         await subject.logged("[queue-full]", len(fleet) // 2)
-        await asyncio.sleep(bench.idle_seconds / 3)
-        return await _at_rest(bench, subject, empty, watch_stalls=True)
+        await asyncio.sleep(10)
+        before = subject.log_file.read_bytes().count(b"step loss")
+        figures = await _at_rest(bench, subject, empty)
+        lines = subject.log_file.read_bytes().count(b"step loss") - before
+        await subject.ask("gauges", watch_stalls=True)
+        await asyncio.sleep(bench.idle_seconds / 4)
+        stall = (await subject.ask("gauges"))["stall"]
+    printed = 4 * len(fleet[::2]) * bench.idle_seconds
+    return {**figures, "stall": stall, "lines_logged": lines, "lines_printed": printed}
 
 
 async def following(bench):
@@ -137,12 +144,15 @@ async def growth(bench):
             await subject.fired([name], "completed")
             figures["pods"][pods] = _spent(before, await subject.ask("gauges"))
         await bench.world.client.request("DELETE", PODS, ref.namespace, query={"gracePeriodSeconds": "0"})
+    warm_up = await bench.world.add_vcjob("warm", queued=True)
     for count in (100, 1000, 10_000):
         fleet = await bench.fleet_of(count)
         async with bench.subject("ours") as subject:
+            await subject.follow([warm_up])
+            await subject.logged("[queue-full]", 1)
             before = await subject.ask("gauges")
             await subject.follow(fleet)
-            await subject.logged("[queue-full]", count // 2)
+            await subject.logged("[queue-full]", count // 2 + 1)
             await asyncio.sleep(10)
             figures["jobs"][count] = _spent(before, await subject.ask("gauges"))
     return figures
@@ -152,8 +162,8 @@ def _spent(before, after):
     return {"cpu": after["cpu"] - before["cpu"], "memory": after["rss"] - before["rss"]}
 
 
-async def _at_rest(bench, subject, empty, *, watch_stalls=False):
-    first = await subject.ask("gauges", watch_stalls=watch_stalls)
+async def _at_rest(bench, subject, empty):
+    first = await subject.ask("gauges")
     await asyncio.sleep(bench.idle_seconds)
     last = await subject.ask("gauges")
     minutes = (last["at"] - first["at"]) / 60
@@ -162,7 +172,6 @@ async def _at_rest(bench, subject, empty, *, watch_stalls=False):
         "cpu_a_minute": (last["cpu"] - first["cpu"]) / minutes,
         "memory": last["rss"] - empty["rss"],
         "sockets": last["descriptors"] - empty["descriptors"],
-        **({"stall": last["stall"]} if watch_stalls else {}),
     }
 
 

@@ -9,17 +9,30 @@ import os
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 
 
+class Supervisor:
+    """Takes what our triggers write to XCom for the UI, and drops it: no database is measured here."""
+
+    def send(self, msg):
+        msg.model_dump()
+
+    async def asend(self, msg):
+        self.send(msg)
+
+
 class Subject:
     def __init__(self, side, log_file):
+        from airflow.sdk.execution_time import task_runner
         from airflow.sdk.log import configure_logging
 
         configure_logging(
             json_output=True, output=log_file.open("wb", buffering=0), sending_to_supervisor=True
         )
+        task_runner.SUPERVISOR_COMMS = Supervisor()
         if side == "ours":
             from airflow_volcano.triggers.job import VolcanoJobTrigger as Trigger
         else:
@@ -29,7 +42,11 @@ class Subject:
 
     async def start(self, triggers):
         for name, arguments in triggers.items():
-            self.tasks.append(asyncio.create_task(self._run(name, self.trigger_class(**arguments))))
+            trigger = self.trigger_class(**arguments)
+            trigger.task_instance = SimpleNamespace(
+                id=name, dag_id="bench", task_id=name, run_id="manual__1", map_index=-1, try_number=1
+            )
+            self.tasks.append(asyncio.create_task(self._run(name, trigger)))
             await asyncio.sleep(0)
 
     async def _run(self, name, trigger):
@@ -44,6 +61,7 @@ class Subject:
     async def gauges(self, watch_stalls=False):
         """Stalls are since the last reading. Watching for them costs CPU, so it is off unless asked for."""
         if self.ticker:
+            await asyncio.sleep(0.02)  # It has yet to notice a stall during which this was asked.
             self.ticker.cancel()
         self.ticker = asyncio.create_task(self._tick()) if watch_stalls else None
         stall, self.stall = self.stall, 0

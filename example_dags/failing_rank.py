@@ -12,7 +12,7 @@ import os, time
 
 for step in range(600):
     print(f"step {step}: loss {1 / (step + 1):.3f}", flush=True)
-    if step == 40 and os.environ["RANK"] == "2":
+    if step == 8 and os.environ["RANK"] == "2":
         raise FloatingPointError("the loss is NaN")
     time.sleep(0.25)
 """
@@ -25,5 +25,4 @@ with DAG("failing_rank", schedule=None, tags=["volcano"], doc_md=__doc__) as dag
         replicas=4,
         framework="pytorch",
         pod_template={"spec": {"terminationGracePeriodSeconds": 2}},
-        deferrable=True,
     )

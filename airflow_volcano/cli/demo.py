@@ -1,4 +1,4 @@
-"""`airflow-volcano demo`: one example DAG, through a private Airflow, with only the interesting lines shown."""
+"""`airflow-volcano demo`: one example DAG through a private Airflow, without the noise."""
 
 from __future__ import annotations
 

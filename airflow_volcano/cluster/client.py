@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import re
 import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import aiohttp
@@ -24,7 +26,9 @@ from airflow_volcano.errors import (
     ConflictError,
     CredentialsError,
     NotFoundError,
+    UnauthorizedError,
     UnreachableError,
+    VolcanoError,
 )
 from airflow_volcano.provider import VERSION
 
@@ -33,6 +37,7 @@ T = TypeVar("T")
 PASSING = (BusyError, UnreachableError)
 PAGE_SIZE = 250
 LONGEST_PAUSE = 8
+PLUGIN_SECONDS = 60
 log = logging.getLogger(__name__)
 
 
@@ -41,6 +46,7 @@ class Client:
         self.access = access
         self._credentials: Credentials | None = None
         self._loading = asyncio.Lock()
+        self._accepted, self._refused_since = False, 0.0
         # aiohttp's own limit would let streams starve everything else in silence. Deletes never queue.
         self._turns = asyncio.Semaphore(32)
         self._session = aiohttp.ClientSession(
@@ -55,15 +61,28 @@ class Client:
     async def credentials(self, *, refused: Credentials | None = None) -> Credentials:
         async with self._loading:
             held = self._credentials
-            if held is None or held is refused or time.time() >= held.refresh_at:
-                try:
-                    held = self._credentials = await asyncio.to_thread(credentials.load, self.access)
-                except CredentialsError as error:
-                    if held is None:
-                        raise
-                    # They loaded before, so this is a plugin's or a mount's bad moment.
-                    raise UnreachableError(str(error)) from None
-            return held
+            if held and held is not refused and time.time() < held.refresh_at:
+                return held
+            # The first context stays ours, whatever `kubectl config use-context` does meanwhile.
+            access = replace(self.access, context=held.context) if held else self.access
+            try:
+                loading = asyncio.to_thread(credentials.load, access)
+                self._credentials = await asyncio.wait_for(loading, PLUGIN_SECONDS)
+            except (CredentialsError, asyncio.TimeoutError) as error:
+                why = str(error) or f"The kubeconfig's exec plugin gave no answer in {PLUGIN_SECONDS} s."
+                if held is None:
+                    raise CredentialsError(why) from None
+                if held is refused:
+                    raise self._refusal(why) from None
+                # They are renewed ahead of time, so the old ones may well serve until the next attempt.
+                self._credentials = replace(held, refresh_at=time.time() + 15)
+            return self._credentials
+
+    def _refusal(self, message: str) -> VolcanoError:
+        """Credentials that worked and stopped working get as long to recover as the server would."""
+        self._refused_since = self._refused_since or time.monotonic()
+        recovering = self._accepted and time.monotonic() - self._refused_since < self.access.retry_seconds
+        return UnreachableError(message) if recovering else UnauthorizedError(message, 401)
 
     async def get(self, resource: Resource, namespace: str | None, name: str) -> Obj | None:
         try:
@@ -179,9 +198,11 @@ class Client:
             async with response:
                 if response.status >= 300:
                     action = _describe(method, resource, namespace, name, subresource, "watch" in query)
-                    raise error_from(
+                    error = error_from(
                         response.status, await response.read(), response.headers, action, resource
                     )
+                    raise self._refusal(str(error)) if response.status == 401 else error
+                self._accepted, self._refused_since = True, 0.0
                 if self.access.keepalive:
                     _keep_alive(response)
                 yield response
@@ -223,9 +244,9 @@ def _network_errors(using: Credentials) -> Iterator[None]:
             "Put the cluster's certificate authority in the kubeconfig."
         ) from None
     except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
-        raise UnreachableError(
-            f"No answer from {using.server}: {str(error) or type(error).__name__}."
-        ) from error
+        # A proxy's refusal quotes its URL, password and all.
+        said = re.sub(r"//[^/@\s]*@", "//", str(error)) or type(error).__name__
+        raise UnreachableError(f"No answer from {using.server}: {said}.") from None
 
 
 def _keep_alive(response: aiohttp.ClientResponse) -> None:

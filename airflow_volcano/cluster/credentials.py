@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,7 @@ class Credentials:
     proxy: str | None = field(default=None, repr=False)
     #: The namespace of the kubeconfig's context, or that of the pod we run in.
     namespace: str | None = None
+    context: str | None = None
     refresh_at: float = math.inf
 
 
@@ -117,13 +118,13 @@ def _from_service_account(access: Access) -> Credentials:
 
 
 @contextmanager
-def _key_folder() -> Iterator[str]:
+def _key_files_in(folder: str) -> Iterator[None]:
     """The loader writes inline keys to files, and remembers them process-wide. Ours go once TLS has them."""
     from kubernetes.config import kube_config
 
-    with _LOADER_LOCK, tempfile.TemporaryDirectory(prefix="airflow-volcano-") as folder:
+    with _LOADER_LOCK:
         try:
-            yield folder
+            yield
         finally:
             for content, path in list(kube_config._temp_files.items()):
                 if path.startswith(folder):
@@ -133,7 +134,7 @@ def _key_folder() -> Iterator[str]:
 def _from_kubeconfig(access: Access) -> Credentials:
     from kubernetes.config import kube_config
 
-    with _key_folder() as folder:
+    with tempfile.TemporaryDirectory(prefix="airflow-volcano-") as folder, ExitStack() as stack:
         paths = _paths(access)
         if access.kubeconfig_text:
             Path(paths := f"{folder}/kubeconfig").write_text(access.kubeconfig_text, encoding="utf-8")
@@ -151,7 +152,11 @@ def _from_kubeconfig(access: Access) -> Credentials:
             temp_file_path=folder,
         )
         settings = _Settings()
-        loader.load_and_set(settings)
+        # `load_and_set`, in steps, so that a slow exec plugin holds no lock that other clusters need.
+        loader._load_authentication()
+        stack.enter_context(_key_files_in(folder))
+        loader._load_cluster_info()
+        loader._set_config(settings)
         user, cluster = loader._user or {}, loader._cluster
         if "exec" in user and not (settings.api_key or settings.cert_file):
             command = user["exec"]["command"]
@@ -166,5 +171,6 @@ def _from_kubeconfig(access: Access) -> Credentials:
             # Older loaders skip these two.
             server_name=cluster.safe_get("tls-server-name"),
             proxy=cluster.safe_get("proxy-url"),
+            context=loader.current_context["name"],
             namespace=loader.current_context["context"].get("namespace"),
         )

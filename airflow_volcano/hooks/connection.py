@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,18 +31,24 @@ class Target:
 
     @classmethod
     def find(cls, conn_id: str | None) -> Target:
-        default = conn_id in (None, DEFAULT_CONN_IDS[0])
-        for candidate in DEFAULT_CONN_IDS if default else (conn_id,):
-            try:
-                return cls.of(candidate, compat.BaseHook.get_connection(str(candidate)).extra_dejson)
-            except compat.AirflowNotFoundException:
-                if not default:
-                    raise _missing(conn_id) from None
-        return cls.of(None, {})
+        if conn_id not in (None, DEFAULT_CONN_IDS[0]):
+            return cls.named(conn_id)
+        for candidate in DEFAULT_CONN_IDS:
+            with suppress(compat.AirflowNotFoundException):
+                return cls.of(candidate, compat.BaseHook.get_connection(candidate).extra_dejson)
+        return cls.named(None)
+
+    @classmethod
+    def named(cls, conn_id: str | None) -> Target:
+        """No fallback: on another cluster, a job would seem to be gone."""
+        try:
+            return cls.of(conn_id, compat.BaseHook.get_connection(conn_id).extra_dejson if conn_id else {})
+        except compat.AirflowNotFoundException:
+            raise _missing(conn_id) from None
 
     @classmethod
     async def exactly(cls, conn_id: str | None) -> Target:
-        """No fallback: on another cluster, a triggerer would find the job gone."""
+        """`named`, for a triggerer."""
         try:
             return cls.of(
                 conn_id, json.loads((await compat.get_connection(conn_id)).extra or "{}") if conn_id else {}

@@ -92,7 +92,7 @@ class VolcanoHook(compat.BaseHook):
         name: str | None = None,
         unique_name: bool | None = None,
     ) -> Obj:
-        """Check and submit a manifest (a path, text or dict), and return the job. Each call makes a new one."""
+        """Submit a manifest (a path, text or dict), and return the job. Each call makes a new one."""
         bundle = self.prepare_job(
             manifest, namespace, overrides=overrides, name=name, unique_name=unique_name
         )

@@ -59,13 +59,14 @@ class Attempt:
         if not self._deletes:
             self.emit(Note("The task was stopped. Its job is left as it is."))
         elif ref := self.ref:
-            self.emit(Note(f"The task was stopped. Deleting job {ref}."))
             await delete_job(self.link, ref)
+            self.emit(Note(f"The task was stopped, so job {ref} was deleted."))
         elif self._submission:
             await self._submission.withdraw()
 
     async def _killable(self, work: Coroutine[Any, Any, T]) -> T:
-        step = self._step = asyncio.create_task(work)
+        step = asyncio.create_task(work)
+        self._step = step
         if self._kill:
             step.cancel()
         await asyncio.wait([step])

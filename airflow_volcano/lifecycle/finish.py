@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 
 from airflow_volcano.cluster.client import Client
 from airflow_volcano.cluster.resources import COMMANDS, POD_GROUPS, PODS
-from airflow_volcano.errors import ForbiddenError, NotInstalledError, VolcanoError
+from airflow_volcano.errors import ForbiddenError, NotInstalledError, StuckError, VolcanoError
 from airflow_volcano.lifecycle.marks import amend
 from airflow_volcano.lifecycle.records import Emit, FailedCleanup, JobRef, Note, warning
 from airflow_volcano.workloads.job import Job
@@ -51,9 +51,7 @@ async def remove(client: Client, ref: JobRef) -> None:
             return await _release_groups(client, ref)
     if not left:
         raise VolcanoError("It was deleted, but its finalizer holds it. Is its controller running?")
-    raise VolcanoError(
-        f"It was deleted, but {left[0].name} is still there, on node {left[0].node or 'none'}."
-    )
+    raise StuckError(f"It was deleted, but {left[0].name} is still there, on node {left[0].node or 'none'}.")
 
 
 async def halt(client: Client, ref: JobRef, *, succeeded: bool) -> None:

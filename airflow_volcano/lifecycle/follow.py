@@ -15,19 +15,22 @@ from airflow_volcano.diagnosis.failure import first_failure, why_failed
 from airflow_volcano.diagnosis.waiting import SETTLE_SECONDS, why_waiting
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.lifecycle.finish import delete_job, halt
-from airflow_volcano.lifecycle.lines import harmless, secrets_at
+from airflow_volcano.lifecycle.lines import harmless
 from airflow_volcano.lifecycle.lookout import Lookout
 from airflow_volcano.lifecycle.marks import ADOPTED_BY, superseded
 from airflow_volcano.lifecycle.patience import OUT_OF_TIME, Patience
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Outcome, Progress, Rules, warning
+from airflow_volcano.lifecycle.secrets import read_secrets
 from airflow_volcano.lifecycle.summary import exit_code_of, result_of, status_of, summary_of
 from airflow_volcano.lifecycle.surroundings import surroundings
 from airflow_volcano.lifecycle.transcript import Transcript
 from airflow_volcano.workloads.job import Verdict
+from airflow_volcano.workloads.roster import Member
 
 GONE = Verdict(False, "job-gone", "is gone, and no verdict was seen")
 #: How long the pods of a stopped job may take over their last words. Kubernetes' default grace is 30 s.
 LAST_WORDS_SECONDS = 35
+FIRST_LOOK_SECONDS = 45
 
 
 class Follower:
@@ -41,13 +44,14 @@ class Follower:
         shared: bool = False,
         backlog: Callable[[], int] = int,
     ) -> None:
-        """`backlog` tells how many bytes of what was emitted are still on their way, so that logs can wait."""
+        """`backlog` tells how many emitted bytes are still on their way, so that logs can wait."""
         self._backlog = backlog
         self._link, self._ref, self._rules, self._sink = link, ref, rules, emit
         self._lookout = Lookout(link, ref, emit, poll_interval=rules.poll_interval, shared=shared)
         self._patience = Patience(rules)
         self._transcript: Transcript | None = None
         self._secrets: list[str] = []
+        self._may_quote = True
         self._status = ""
         #: The last cause that was logged, and the key of the rough one that led to it.
         self._cause: Cause | None = None
@@ -68,7 +72,7 @@ class Follower:
         concluded = False
         with self._lookout:
             try:
-                outcome = await self._conclude(await self._verdict_in_time())
+                outcome = await self._conclude(await self._verdict())
                 concluded = True
                 return outcome
             finally:
@@ -76,20 +80,15 @@ class Follower:
                     keep_place = not concluded or self._rules.on_finish != "delete_job"
                     await self._transcript.close(resumable=keep_place and not self._lookout.gone)
 
-    async def _verdict_in_time(self) -> Verdict:
-        if self._rules.deadline is None:
-            return await self._verdict()
-        try:
-            # Even when late, take one look: the job may have ended in time while nobody followed it.
-            return await asyncio.wait_for(self._verdict(), max(self._rules.deadline - time.time(), 3))
-        except asyncio.TimeoutError:
-            return OUT_OF_TIME
-
     async def _verdict(self) -> Verdict:
         lookout = self._lookout
         await lookout.check()
+        # Even past the deadline, look first: the job may have ended in time while nobody followed it.
+        blind_until = max(self._rules.deadline or math.inf, time.time()) + FIRST_LOOK_SECONDS
         while not lookout.ready:
-            await lookout.wait(None)
+            if time.time() > blind_until:
+                return OUT_OF_TIME
+            await lookout.wait(5)
             await lookout.check()
         await self._start_logs()
         look_at, settled_at, looked_at = time.time(), time.time() + SETTLE_SECONDS, 0.0
@@ -124,6 +123,8 @@ class Follower:
         lookout = self._lookout
         if not (lookout.job.at_rest or lookout.gone):
             await lookout.reread_job()
+        if self._judge() is OUT_OF_TIME:
+            return OUT_OF_TIME
         if lookout.roster.count("succeeded") < lookout.job.size:
             await lookout.reread_pods()
         if not lookout.job.at_rest:
@@ -131,15 +132,14 @@ class Follower:
         return self._judge()
 
     async def _start_logs(self) -> None:
-        ref, lookout = self._ref, self._lookout
-        if self._rules.secrets and (raw := await self._link.get(ref.resource, ref.namespace, ref.name)):
-            self._secrets = secrets_at(raw, self._rules.secrets)
-        self._transcript = Transcript(
-            self._link, ref, lookout.job, self._rules, self._secrets, self._sink, self._backlog
-        )
-        lookout.on_pod = self._transcript.notice
-        for member in lookout.roster.members.values():
-            self._transcript.notice(lookout.job, member)
+        ref, rules, lookout = self._ref, self._rules, self._lookout
+        if (secrets := await read_secrets(self._link, ref, rules.secrets)) is None:
+            self._sink(warning("The pods' logs are left out: the job's secrets can't be read, to mask them."))
+            rules = replace(rules, log_pods=None)
+        self._secrets, self._may_quote = secrets or [], secrets is not None
+        logs = Transcript(self._link, ref, lookout.job, rules, self._secrets, self._sink, self._backlog)
+        self._transcript, lookout.on_pod = logs, logs.notice
+        logs.begin(lookout.job, lookout.roster)
 
     async def _look_around(self) -> None:
         """Say what has changed: the job's phase, or why it waits."""
@@ -181,7 +181,7 @@ class Follower:
             self._sink(Note(status_of(snapshot.job, snapshot.roster)[1]))
         cause, first = None, first_failure(snapshot.roster)
         if not verdict.succeeded or verdict.code == "failed-pods":
-            cause = why_failed(snapshot, verdict, await logs.last_lines(first) if logs and first else ())
+            cause = why_failed(snapshot, verdict, await self._last_lines(first))
             cause = self._with_wait(cause, verdict)
         self._sink(Progress(snapshot, self._masked(cause), final=True, succeeded=verdict.succeeded))
         return Outcome(
@@ -194,6 +194,11 @@ class Follower:
             summary=summary_of(snapshot),
             result=result_of(snapshot) if self._rules.wants_result and verdict.succeeded else None,
         )
+
+    async def _last_lines(self, member: Member | None) -> list[str]:
+        if not self._may_quote:
+            return ["(left out, since secrets can't be masked)"]
+        return await self._transcript.last_lines(member) if self._transcript and member else []
 
     def _masked(self, cause: Cause | None) -> Cause | None:
         if cause is None or not self._secrets:
@@ -229,11 +234,13 @@ class Follower:
                     await halt(self._link, ref, succeeded=verdict.succeeded)
             except VolcanoError:
                 return  # Finishing tries again, and says so if it can't.
-        elif not lookout.gone:
-            return
+        # The pods of a job at rest get that time only if something has told them to stop.
+        ending, members = lookout.gone or not lookout.job.at_rest, lookout.roster.members.values()
         until = time.monotonic() + LAST_WORDS_SECONDS
-        while self._rules.log_pods is not None and lookout.roster.live and time.monotonic() < until:
-            await lookout.wait(1)
+        while self._rules.log_pods is not None and time.monotonic() < until:
+            if not any(member.live and (ending or member.pod.deleted_at) for member in members):
+                return
+            await asyncio.sleep(0.2)
 
 
 #: Verdicts that are about us and not about a pod, whatever the pods have done.

@@ -2,14 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from typing import Any
-
-from airflow_volcano.lifecycle.records import SecretPlace
+from collections.abc import Iterable
 
 #: Starts a line that carries data for the operator, and is left out of the task log.
 DATA_PREFIX = "##airflow-volcano## "
@@ -51,32 +45,3 @@ def harmless(text: str, secrets: Iterable[str] = ()) -> str:
             while mark in text:
                 text = text.replace(mark, defused)
     return text
-
-
-def secret_places(job: Mapping[str, Any], redact: Callable[[str], str]) -> list[SecretPlace]:
-    """Where a job's spec holds what Airflow masks. The triggerer is told the places, never the secrets."""
-    places: list[SecretPlace] = []
-    for path, text in _strings(job["spec"], []):
-        if (masked := redact(text)) != text:
-            match = re.fullmatch("(.+?)".join(map(re.escape, masked.split(MASK))), text, re.DOTALL)
-            spans = match.regs[1:] if match else [(0, len(text))]
-            places += [(path, start, end) for start, end in spans if text[start:end] != MASK]
-    return places
-
-
-def secrets_at(job: Mapping[str, Any], places: Iterable[SecretPlace]) -> list[str]:
-    found: set[str] = set()
-    for path, start, end in places:
-        with suppress(LookupError, TypeError):
-            secret = functools.reduce(operator.getitem, path, job["spec"])[start:end]
-            # A log comes line by line, and so would a key of many lines.
-            found.update(line for line in secret.splitlines() if len(line) >= 5 or line == secret)
-    return sorted(found, key=len, reverse=True)
-
-
-def _strings(value: Any, path: list[str | int]) -> Iterator[tuple[list[str | int], str]]:
-    if isinstance(value, str):
-        yield path, value
-    elif isinstance(value, Mapping | list):
-        for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _strings(inner, [*path, key])

@@ -6,7 +6,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -22,6 +22,7 @@ from airflow_volcano.workloads.roster import Member, Roster
 
 #: The pods of one gang are stuck for the same few reasons, so the events of a few are enough.
 MOST_PODS_WITH_EVENTS = 8
+_ROUTINE_EVENTS_LEFT_OUT = "reason!=Scheduled,reason!=Pulled,reason!=Created,reason!=Started,reason!=Killing"
 
 
 @dataclass(eq=False, slots=True)
@@ -48,6 +49,7 @@ class Lookout(ExitStack):
         self._events: dict[str, Event] = {}
         self._subjects: dict[str, ExitStack] = {}
         self._news = asyncio.Event()
+        self._error: Exception | None = None
         self._said: set[object] = set()
         self._asked_at = self._changed_at = 0.0
         self._watched = self._widened = self._fresh = False
@@ -82,7 +84,7 @@ class Lookout(ExitStack):
 
     async def check(self) -> None:
         """Raise what ended a watch that we can't do without, and look for a job that no watch has shown."""
-        if error := self._jobs.error or self._pods.error:
+        if error := self._error or self._jobs.error or self._pods.error:
             raise error
         due = time.monotonic() > self._asked_at + self._poll_interval
         if self._jobs.listed and not (self._watched or self.gone) and due:
@@ -134,7 +136,7 @@ class Lookout(ExitStack):
         )
 
     def _listen_for_events(self, subjects: set[str]) -> None:
-        topic = Topic(EVENTS, self._ref.namespace, Event.of, _subject)
+        topic = Topic(EVENTS, self._ref.namespace, Event.of, _subject, fields=_ROUTINE_EVENTS_LEFT_OUT)
         for uid in subjects - self._subjects.keys():
             stack = self._subjects[uid] = ExitStack()
             stack.enter_context(self._listen(topic, uid, self._event_changed))
@@ -146,7 +148,15 @@ class Lookout(ExitStack):
     def _listen(
         self, topic: Topic[Any], key: str, changed: Callable[[Any, bool], None]
     ) -> Iterator[Watch[Any]]:
-        with self._link.listen(topic, key, _Ear(changed, self._disturbed, self._poll_interval)) as watch:
+        def guarded(record: Any, gone: bool) -> None:
+            # A fault here is this job's alone, and must not end a watch that others share.
+            try:
+                changed(record, gone)
+            except Exception as error:
+                self._error = error
+                self._wake()
+
+        with self._link.listen(topic, key, _Ear(guarded, self._disturbed, self._poll_interval)) as watch:
             self._disturbed(watch)
             yield watch
 
@@ -179,7 +189,7 @@ class Lookout(ExitStack):
     def _queue_changed(self, queue: Queue, gone: bool) -> None:
         before, self._queue = self._queue, None if gone else queue
         # What a queue has allocated changes all day, and is no news to the thousand jobs that wait in it.
-        if before is None or gone or replace(before, allocated=queue.allocated) != queue:
+        if before is None or gone or (before.state, before.capability) != (queue.state, queue.capability):
             if before:
                 self._changed_at = time.time()
             self._wake()

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 
 from airflow_volcano.diagnosis.cause import Cause
 from airflow_volcano.lifecycle.records import Rules
 from airflow_volcano.workloads.job import Job, Verdict
-from airflow_volcano.workloads.roster import Roster
+from airflow_volcano.workloads.roster import Fate, Roster
 
 Limit = tuple[float, Verdict]
 OUT_OF_TIME = Verdict(False, "execution-timeout", "ran out of time")
+
+
+_PLACED: tuple[Fate, ...] = ("starting", "running", "succeeded", "failed")
 
 
 class Patience:
@@ -19,6 +23,7 @@ class Patience:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._placed = False
+        self._ending_since: float | None = None
         self._fault: tuple[float, Cause] | None = None
 
     def note(self, cause: Cause | None, now: float) -> None:
@@ -32,8 +37,15 @@ class Patience:
 
     def _limits(self, job: Job, roster: Roster) -> Iterator[Limit]:
         rules = self._rules
-        self._placed |= job.restarts > 0 or roster.count("starting", "running", "succeeded", "failed") > 0
-        if job.at_rest:
+        self._placed |= job.has_run or job.restarts > 0 or any(map(roster.count, _PLACED))
+        if rules.deadline is not None:
+            yield rules.deadline, OUT_OF_TIME
+        # A pod on a dead node never goes, and Volcano would wait for it for ever.
+        ending = job.destination()
+        self._ending_since = ending and (self._ending_since or time.time())
+        if ending and self._ending_since and (verdict := ending.judge(roster, rules.tolerance)):
+            yield self._ending_since + rules.fault_grace, verdict
+        if job.at_rest or ending:
             return
         # The cluster's timestamps are rounded down, hence the added second.
         if rules.schedule_timeout is not None and job.created_at and not self._placed:

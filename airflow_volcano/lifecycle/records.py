@@ -19,7 +19,7 @@ from airflow_volcano.workloads.job import Job, Tolerance, marks_of
 from airflow_volcano.workloads.kinds import KINDS
 
 FinishAction = Literal["delete_job", "delete_succeeded_job", "keep_job"]
-#: The keys that lead to a string in the job's spec, and where in that string a secret lies.
+#: An object, the keys that lead to a string in it, and where in that string a secret lies.
 SecretPlace = tuple[list[str | int], int, int]
 
 

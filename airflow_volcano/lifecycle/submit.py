@@ -14,6 +14,7 @@ from airflow_volcano.errors import (
     ForbiddenError,
     NameTakenError,
     RefusedError,
+    StuckError,
     VolcanoError,
 )
 from airflow_volcano.lifecycle import companions
@@ -44,6 +45,17 @@ class Submission:
         self.job: Obj = {}
 
     async def run(self) -> JobRef:
+        try:
+            return await self._submit()
+        except VolcanoError:
+            # Even a create that was refused may be the repeat of one that got through.
+            if self.ref or self._creating:
+                with suppress(VolcanoError):
+                    for ref in await self._ours():
+                        await remove(self._client, ref)
+            raise
+
+    async def _submit(self) -> JobRef:
         for note in self._bundle.notes:
             self._emit(Note(note))
         adopted = await self._settle_with_earlier_tries()
@@ -60,29 +72,21 @@ class Submission:
             self._emit(Note(f"Submitted job {ref} (uid {ref.uid})."))
         else:
             ref = self.ref = adopted
-        try:
-            await companions.create_owned(self._client, self._bundle, ref, self._emit)
-        except VolcanoError:
-            if adopted is None:
-                await remove(self._client, ref)
-            raise
+        await companions.create_owned(self._client, self._bundle, ref, self._emit)
         return ref
 
     async def withdraw(self) -> None:
         """Delete the job, however far `run` got before it was cancelled."""
         if self.ref is None and self._creating:
-            await asyncio.wait([self._creating], timeout=3.5)
-            if (
-                not self._creating.cancel()
-                and not self._creating.cancelled()
-                and not self._creating.exception()
-            ):
-                self.ref = self._creating.result()
-        refs = (
+            with suppress(VolcanoError, asyncio.TimeoutError):
+                self.ref = await asyncio.wait_for(self._creating, 3.5)
+        for ref in await self._ours():
+            await delete_job(self._client, ref)
+
+    async def _ours(self) -> list[JobRef]:
+        return (
             [self.ref] if self.ref else [ref for ref, job in await self._tries() if not self._is_later(job)]
         )
-        for ref in refs:
-            await delete_job(self._client, ref)
 
     async def _tries(self) -> list[tuple[JobRef, Job]]:
         listed = await self._client.list(
@@ -104,7 +108,8 @@ class Submission:
                 raise VolcanoError(f"A later try of this task has already submitted job {ref}.")
             if why := "another job is adopted" if adopted else await self._reason_to_replace(ref, job):
                 self._emit(Note(f"Removing job {ref} of an earlier try first: {why}."))
-                await remove(self._client, ref)
+                with suppress(StuckError):
+                    await remove(self._client, ref)
                 continue
             adopted = ref
             self._emit(Note(f"Adopted job {ref} (uid {ref.uid}) from an earlier try. It is {job.phase}."))
@@ -116,6 +121,8 @@ class Submission:
         ours, theirs = self._identity, Identity.from_marks(job.marks)
         if theirs is None or theirs.max_tries != ours.max_tries:
             return "the task was cleared"
+        if theirs.max_tries < theirs.try_number < ours.try_number:
+            return "the task was cleared, since that try had no retry left"
         if theirs.try_number >= ours.try_number and theirs != ours:
             return "it is from an earlier DAG run with the same id"
         if job.marks.get("spec-hash") != self._marks["spec-hash"]:
@@ -131,6 +138,8 @@ class Submission:
             listed = await self._client.list(PODS, self._namespace, labelSelector=self._identity.selector)
             if not (live := [pod for pod in map(Pod.of, listed) if not pod.ended]):
                 return
+            if all(pod.deleted_at and time.time() - pod.deleted_at > PODS_GO_SECONDS for pod in live):
+                break
         self._emit(warning(f"Pod {live[0].name} of an earlier try is stuck on {live[0].node}. Going on."))
 
     async def _create(self, *, patient: bool) -> JobRef:

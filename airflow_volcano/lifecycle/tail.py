@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import random
+import time
 from collections.abc import Callable
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from airflow_volcano.cluster.client import LONGEST_PAUSE
 from airflow_volcano.cluster.cursor import AnchorLostError, Cursor, Reading
@@ -66,14 +67,18 @@ class Tail:
         failures = 0
         while True:
             self._news.clear()
-            closing, chunks = self._closing, self._chunks
+            closing, before, began = self._closing, replace(self.position.cursor), time.monotonic()
             try:
                 pause = await self._step()
                 failures = 0
             except ForbiddenError:
                 raise
             except VolcanoError as error:
-                failures = 1 if self._chunks > chunks else failures + 1
+                if self._running:
+                    self._ended = None
+                # The stream of a container that prints nothing times out, and that is no fault.
+                quiet = not closing and time.monotonic() - began >= self.log.client.access.silence_seconds
+                failures = 1 if quiet or self.position.cursor != before else failures + 1
                 if failures == LAST_ATTEMPTS or (closing and failures > LAST_ATTEMPTS):
                     self._gap(f"its log can't be read{'' if closing else ' for now'}. {error}")
                 if not closing or failures < LAST_ATTEMPTS:
@@ -104,6 +109,8 @@ class Tail:
         """Read what there is to read. Returns how long to rest, if not until there is news."""
         position, run = self.position, self._run
         if not self._container.started:
+            if position.uid and not position.complete and (self._pod.ended or position.uid != self._pod.uid):
+                self._salvage()
             return None
         try:
             if run != (position.uid, position.restarts):
@@ -120,11 +127,13 @@ class Tail:
             async with self.log.turn():
                 await self._read(run, last=not running)
             position.complete = not running and run == self._run
+            if running and self._closing and self._pod.deleted_at:
+                self._gap("it was still shutting down when the task ended")
             return READ_EVERY * random.uniform(0.75, 1.25) if running else 0
         except NotFoundError:
             if self._gone or self._closing:
                 self._salvage()
-            return None
+            return 5 if self._running else None
 
     async def _turn_to(self, run: tuple[str, int]) -> None:
         position, (uid, restarts) = self.position, run
@@ -132,14 +141,16 @@ class Tail:
         if not same_pod and position.uid and not position.complete:
             self._salvage()
         unread = restarts - (position.restarts + position.complete if same_pod else 0)
-        if unread > 1:
-            self._gap(f"the container restarted {unread - 1} more times than its node keeps logs for")
-        if unread > 0:
+        # Between two runs, the node's "previous" log is the latest run's.
+        kept = self._container.running_since is not None or self._container.exit is not None
+        if unread > kept:
+            self._gap(f"its node keeps no log of {unread - kept} of its earlier runs")
+        if unread > 0 and kept:
             if not (same_pod and position.restarts == restarts - 1):
                 position.cursor.let_go()
             try:
                 async with self.log.turn():
-                    await self._consume(last=True, previous="true")
+                    await self._consume("previous", last=True)
             except (AnchorLostError, VolcanoError) as error:
                 if not isinstance(error, AnchorLostError) and getattr(error, "status", 0) not in (400, 404):
                     raise
@@ -155,7 +166,7 @@ class Tail:
 
     async def _stream(self, run: tuple[str, int]) -> None:
         """Follow until the server ends the stream. After a deletion it is the only way to the last words."""
-        reading = asyncio.ensure_future(self._read(run, last=False, follow="true"))
+        reading = asyncio.ensure_future(self._read(run, "follow", last=False))
         try:
             while not reading.done():
                 self.caught_up.set()
@@ -167,9 +178,9 @@ class Tail:
         finally:
             reading.cancel()
 
-    async def _read(self, run: tuple[str, int], *, last: bool, **query: str) -> None:
+    async def _read(self, run: tuple[str, int], *flags: str, last: bool) -> None:
         try:
-            await self._consume(last=last, **query)
+            await self._consume(*flags, last=last)
         except AnchorLostError:
             # A log is asked for by name, so this may be the log of a run that we haven't heard of yet.
             if raw := await self.log.client.get(PODS, self.log.namespace, self.log.pod):
@@ -179,13 +190,14 @@ class Tail:
             if run == self._run:
                 self._gap("the node rotated the log before they were read")
                 self.position.cursor.let_go()
-                await self._consume(last=last, **query)
+                await self._consume(*flags, last=last)
             elif self._closing:
                 await self._step()
 
-    async def _consume(self, *, last: bool, again: bool = False, **query: str) -> None:
+    async def _consume(self, *flags: str, last: bool, again: bool = False) -> None:
+        query = dict.fromkeys(("timestamps", *flags), "true")
         reading, since = Reading(self.position.cursor), self.position.cursor.since
-        chunks = self.log.stream(timestamps="true", **query, **({"sinceTime": since} if since else {}))
+        chunks = self.log.stream(**query, **({"sinceTime": since} if since else {}))
         async with aclosing(chunks):
             async for chunk in chunks:
                 self._chunks, self._ended = self._chunks + 1, None
@@ -196,7 +208,7 @@ class Tail:
         if last and reading.unfinished and not again:
             # An API server that loses its kubelet ends the response as if it were whole.
             self._ended = reading
-            await self._consume(last=True, again=True, **query)
+            await self._consume(*flags, last=True, again=True)
             return
         if last:
             self._deliver(self, reading.last_line())
@@ -209,11 +221,12 @@ class Tail:
         """The pod is gone. Its stream may have got everything; if not, its status may hold its last words."""
         position, end = self.position, self._container.exit
         position.complete = True
-        if self._ended:
-            with suppress(AnchorLostError):
+        with suppress(AnchorLostError):
+            if self._ended:
                 self._deliver(self, self._ended.last_line())
-            return
-        self._gap("the pod was deleted before its log was read to the end")
+                self._ended.check_anchor()
+                return
+        self._gap("the pod was gone before its log was read to the end")
         if end and end.code and end.message and position.uid == self._pod.uid and not position.cursor.repeats:
             self._deliver(self, end.message.encode())
 

@@ -11,16 +11,19 @@ import msgspec
 
 from airflow_volcano.cluster.client import Client
 from airflow_volcano.cluster.logs import ContainerLog
+from airflow_volcano.diagnosis.wording import some
 from airflow_volcano.errors import ConflictError, ForbiddenError, NotFoundError, RefusedError, VolcanoError
 from airflow_volcano.lifecycle.lines import readable
 from airflow_volcano.lifecycle.marks import LOG_POSITION, mark
-from airflow_volcano.lifecycle.records import Emit, JobRef, Lines, Rules, warning
+from airflow_volcano.lifecycle.records import Emit, JobRef, Lines, Note, Rules, warning
 from airflow_volcano.lifecycle.tail import Position, Tail
 from airflow_volcano.workloads.job import MOST_PODS_FOLLOWED, Job
 from airflow_volcano.workloads.pods import MESH_PROXIES
-from airflow_volcano.workloads.roster import Member
+from airflow_volcano.workloads.roster import Member, Roster
 
 SAVE_EVERY = 60
+#: How long the logs of a job that has ended may give nothing before they are given up.
+DRAIN_SECONDS = 45
 LAST_LINES = 20
 #: Annotations may hold 256 KiB in all. That is about 1,000 containers.
 LONGEST_BOOKMARK = 200_000
@@ -71,6 +74,24 @@ class Transcript:
             )
             self._emit(warning(text))
 
+    def begin(self, job: Job, roster: Roster) -> None:
+        for member in roster.members.values():
+            self.notice(job, member)
+        if not self._on:
+            return
+        positions = self._bookmark.positions
+        lost = [key for key, at in positions.items() if key not in self._tails and at.uid and not at.complete]
+        for key in lost:
+            positions[key].complete = True
+        if lost:
+            self._emit(warning(f"Lines may be missing here: {some(lost)} went while nobody was following."))
+        elif not positions and job.restarts and self._may_save:
+            self._emit(warning("Lines may be missing here: the job restarted before it was followed."))
+        elif job.at_rest and job.has_run and len(roster.members) < job.size and self._may_save:
+            self._emit(
+                warning("Lines may be missing here: some pods were deleted before they were followed.")
+            )
+
     def notice(self, job: Job, member: Member) -> None:
         pod = member.pod
         if not (self._on and self._wanted(job, member)):
@@ -97,6 +118,8 @@ class Transcript:
             return True
         if (member.fate == "failed" or pod.restarts) and len(self._followed) < MOST_PODS_FOLLOWED:
             self._followed.add(pod.name)
+            if len(self._followed) == MOST_PODS_FOLLOWED:
+                self._emit(Note('The logs of further pods that fail are left out. log_pods="all" has them.'))
         return pod.name in self._followed
 
     async def _run(self, tail: Tail) -> None:
@@ -148,8 +171,14 @@ class Transcript:
         """Read every log to its end."""
         for tail in self._tails.values():
             tail.hurry(closing=True)
-        if self._tasks:
-            await asyncio.wait(self._tasks)
+        while not all(task.done() for task in self._tasks):
+            volume = self._bookmark.volume
+            done, pending = await asyncio.wait(
+                [t for t in self._tasks if not t.done()], timeout=DRAIN_SECONDS
+            )
+            if pending and not done and volume == self._bookmark.volume:
+                self._switch_off("Lines may be missing here: the end of some logs could not be read.")
+                return
 
     async def close(self, *, resumable: bool) -> None:
         for task in (*self._tasks, *filter(None, [self._saver])):

@@ -179,7 +179,7 @@ class VolcanoBaseOperator(TemplatedOperator):
 
         with self._running(self._rendered_with) as run:
             bundle = run.prepare()
-        print(compat.redact(yaml.safe_dump_all([*bundle.companions, bundle.job], sort_keys=False)))
+        print(yaml.safe_dump_all(map(_redacted, [*bundle.companions, bundle.job]), sort_keys=False))
 
     @contextmanager
     def _running(self, context: Context | None) -> Iterator[TaskRun]:
@@ -188,3 +188,12 @@ class VolcanoBaseOperator(TemplatedOperator):
 
         with airflow_errors(), TaskRun(self, context) as self._run:
             yield self._run
+
+
+def _redacted(value: Any) -> Any:
+    """String by string: once YAML has quoted or folded a secret, Airflow no longer knows it."""
+    if isinstance(value, dict):
+        return {key: _redacted(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_redacted(inner) for inner in value]
+    return compat.redact(value)

@@ -19,6 +19,8 @@ LARGEST = 60_000
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
+    #: A clear changes `max_tries`, unless `retries` was lowered by just as much.
+    retries: int | None
     max_tries: int
     try_number: int
     job: JobRef
@@ -34,12 +36,11 @@ class Receipt:
                     store.set(KEY, msgspec.json.decode(text))
 
     @classmethod
-    def find(cls, context: Any, ours: Identity) -> Receipt | None:
+    def find(cls, context: Any, ours: Identity, retries: int | None) -> Receipt | None:
         """That of an earlier try, unless the task has been cleared since."""
         store = compat.state_store(context)
         if store is None or ours.try_number == 1 or not (stored := store.get(KEY)):
             return None
         receipt = msgspec.convert(stored, cls)
-        return (
-            receipt if receipt.max_tries == ours.max_tries and receipt.try_number < ours.try_number else None
-        )
+        cleared = (receipt.retries, receipt.max_tries) != (retries, ours.max_tries)
+        return None if cleared or receipt.try_number >= ours.try_number else receipt

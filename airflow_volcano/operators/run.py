@@ -13,13 +13,13 @@ import msgspec
 
 from airflow_volcano import compat
 from airflow_volcano.errors import KilledError, SpecError, VolcanoError
-from airflow_volcano.hooks.connection import setting
+from airflow_volcano.hooks.connection import DEFAULT_CONN_IDS, Target, setting
 from airflow_volcano.hooks.volcano import VolcanoHook, identity_of
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.attempt import Attempt
 from airflow_volcano.lifecycle.finish import finish
-from airflow_volcano.lifecycle.lines import secret_places
 from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules
+from airflow_volcano.lifecycle.secrets import secret_places
 from airflow_volcano.operators.receipt import Receipt
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import Identity, stamp
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from airflow_volcano.operators.base import VolcanoBaseOperator
 
 T = TypeVar("T")
-MOST_SETBACKS = 3
 #: The trigger enforces the deadline. Airflow's own timeout, this much later, is for when no triggerer runs.
 BACKSTOP = timedelta(seconds=60)
 
@@ -82,10 +81,10 @@ class TaskRun:
         return bundle
 
     def start(self) -> Any:
-        if receipt := Receipt.find(self._context, self._identity):
+        if receipt := Receipt.find(self._context, self._identity, self._task.retries):
             return self._redeem(receipt)
         bundle = self.prepare()
-        rules = replace(self._rules(), secrets=secret_places(bundle.job, compat.redact))
+        rules = replace(self._rules(), secrets=secret_places(bundle, compat.redact))
         attempt = self._attempt = Attempt(self._hook.link, rules, self._emit)
         try:
             if self._task.killed:
@@ -102,13 +101,15 @@ class TaskRun:
         return self._conclude(attempt, ref, outcome)
 
     def resume(self, event: dict[str, Any]) -> Any:
+        if self._task.volcano_conn_id == DEFAULT_CONN_IDS[0] and event["volcano_conn_id"] in (
+            *DEFAULT_CONN_IDS,
+            None,
+        ):
+            # Falling back anew could clean up on another cluster than the job's.
+            self._hook.target = Target.named(event["volcano_conn_id"])
         ref, rules = msgspec.convert(event["job"], JobRef), msgspec.convert(event["rules"], Rules)
         attempt = self._attempt = Attempt(self._hook.link, rules, self._emit, ref)
         if error := event.get("error"):
-            if error["may_pass"] and (setbacks := event["setbacks"] + 1) <= MOST_SETBACKS:
-                self._task.log.warning("The trigger lost job %s, and starts again. %s", ref, error["message"])
-                again = VolcanoJobTrigger(event["job"], event["volcano_conn_id"], event["rules"], setbacks)
-                self._defer(attempt, again)
             self._finish(attempt, ref, succeeded=False)
             raise VolcanoError(f"The triggerer could not follow job {ref}. {error['message']}")
         return self._conclude(attempt, ref, msgspec.convert(event["outcome"], Outcome))
@@ -123,7 +124,7 @@ class TaskRun:
             for key in ("job_namespace", "job_name", "job_uid")
         ]
         if all(found):
-            ref = JobRef(*found, kind=self._task.kind)
+            ref = JobRef(found[0], found[1], found[2], self._task.kind)
             self._finish(Attempt(self._hook.link, self._rules(), self._emit, ref), ref, succeeded=False)
 
     def kill(self) -> None:
@@ -202,7 +203,9 @@ class TaskRun:
                     task.log.warning("%s", outcome.report)
                 value = task.read_result(self._hook, ref, outcome) if task.do_xcom_push else None
                 ours = self._identity
-                Receipt(ours.max_tries, ours.try_number, ref, outcome.summary, value).keep(self._context)
+                Receipt(task.retries, ours.max_tries, ours.try_number, ref, outcome.summary, value).keep(
+                    self._context
+                )
                 succeeded = True
         finally:
             self._finish(attempt, ref, succeeded=succeeded)
@@ -218,7 +221,7 @@ class TaskRun:
 
 
 def _outlast_timeout(work: Coroutine[Any, Any, T]) -> T:
-    """The engine keeps `execution_timeout` itself, and says what the job was doing. Airflow's alarm doesn't."""
+    """The engine keeps `execution_timeout` itself and, unlike Airflow, says what the job was doing."""
     future = blocking.start(work)
     try:
         with suppress(compat.AirflowTaskTimeout):

@@ -10,6 +10,7 @@ from airflow_volcano import compat
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec import load
 from airflow_volcano.spec.roles import Role
+from airflow_volcano.spec.scalars import model_fields
 
 if TYPE_CHECKING:
     import jinja2
@@ -34,6 +35,7 @@ class TemplatedOperator(compat.BaseOperator):
         if isinstance(content, Role):
             # Airflow renders in place, and tasks share roles.
             content = copy.copy(content)
+        content = model_fields(content)
         if not isinstance(content, str):
             return super().render_template(content, context, jinja_env, seen_oids)
         env = jinja_env or self.get_template_env()
@@ -48,7 +50,7 @@ class TemplatedOperator(compat.BaseOperator):
         return rendered.replace(_NOT_A_COMMENT, "{#") if isinstance(rendered, str) else rendered
 
     def read_manifest(self, manifest: Any, context: Context | None) -> list[dict[str, Any]]:
-        """The objects of a manifest. Airflow has rendered a text or a dict already, but of a file only its path."""
+        """A manifest's objects. Airflow has rendered a text or a dict, but of a file only its path."""
         if not load.is_path(manifest):
             return load.parse(manifest)
         path = find_file(manifest, self.get_dag())

@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import suppress
 from typing import Any
 
 import msgspec
+import tenacity
 from airflow.triggers.base import BaseTrigger, TriggerEvent
+from asgiref.sync import sync_to_async
 
 from airflow_volcano import compat
 from airflow_volcano.cluster.link import connect
-from airflow_volcano.errors import BusyError, UnauthorizedError, UnreachableError, VolcanoError
-from airflow_volcano.hooks.connection import Target
+from airflow_volcano.errors import VolcanoError
+from airflow_volcano.hooks.connection import Target, setting
 from airflow_volcano.lifecycle.finish import finish, rounds
 from airflow_volcano.lifecycle.follow import Follower
-from airflow_volcano.lifecycle.records import JobRef, Rules
+from airflow_volcano.lifecycle.records import Emit, JobRef, Outcome, Rules, warning
 from airflow_volcano.ui.reporter import Reporter
 
 #: Of the arguments and the event. Every later release reads every earlier version.
 FORMAT = 1
 LOG_FLUSH_SECONDS = 10
+#: How long errors may follow one another, and how long a follower has to last for them to be forgiven.
+SETBACK_SECONDS, HEALTHY_SECONDS = 45, 240
 
 _lookups: dict[tuple[asyncio.AbstractEventLoop, str | None], asyncio.Task[Target]] = {}
 _chores: set[asyncio.Task[None]] = set()
@@ -33,7 +38,6 @@ class VolcanoJobTrigger(BaseTrigger):
     :param volcano_conn_id: The connection, with no fallback. None means in-cluster, or else the kubeconfig.
     :param job: `namespace`, `name` and `uid`, and `kind` unless it is a vcjob.
     :param rules: How to follow it: the fields of `lifecycle.records.Rules`. By default, it is only watched.
-    :param setbacks: How often this task's trigger has given up before.
     """
 
     def __init__(
@@ -41,19 +45,18 @@ class VolcanoJobTrigger(BaseTrigger):
         job: dict[str, Any],
         volcano_conn_id: str | None = "volcano_default",
         rules: dict[str, Any] | None = None,
-        setbacks: int = 0,
         version: int = FORMAT,
     ) -> None:
         # Nothing is checked here: an error in a constructor stops the whole triggerer.
         super().__init__()
         self.job, self.volcano_conn_id, self.rules = job, volcano_conn_id, rules or {}
-        self.setbacks, self.version = setbacks, version
+        self.version = version
         self._target: Target | None = None
         self._follower: Follower | None = None
         self._fired = self._killed = False
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        names = ("job", "volcano_conn_id", "rules", "setbacks", "version")
+        names = ("job", "volcano_conn_id", "rules", "version")
         return "airflow_volcano.triggers.job.VolcanoJobTrigger", {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
@@ -61,19 +64,12 @@ class VolcanoJobTrigger(BaseTrigger):
         try:
             if self.version > FORMAT:
                 raise VolcanoError("This triggerer's airflow-provider-volcano is older than the worker's.")
-            ref, rules = msgspec.convert(self.job, JobRef), msgspec.convert(self.rules, Rules)
-            self._target = await _look_up(self.volcano_conn_id)
-            async with connect(self._target.access) as link:
-                self._follower = Follower(
-                    link, ref, rules, reporter.emit, shared=True, backlog=compat.log_backlog
-                )
-                event["outcome"] = plain(await self._follower.run())
+            event["outcome"] = plain(await self._follow_through_setbacks(reporter.emit))
         except Exception as error:
             # Raising would fail the task with no word of the cause, and with the job still running.
             if not isinstance(error, VolcanoError):
                 self.log.exception("Following job %s failed", self.job.get("name"))
-            passing = isinstance(error, BusyError | UnauthorizedError | UnreachableError)
-            event["error"] = {"message": str(error) or repr(error), "may_pass": passing}
+            event["error"] = {"message": str(error) or repr(error)}
         finally:
             reporter.stop()
         await reporter.hand_over()
@@ -84,6 +80,26 @@ class VolcanoJobTrigger(BaseTrigger):
         self._fired = True
         yield TriggerEvent(event)
 
+    async def _follow_through_setbacks(self, emit: Emit) -> Outcome:
+        """An error here ends a healthy job, so a secrets backend's or a plugin's bad moment must not."""
+        ref, rules = msgspec.convert(self.job, JobRef), msgspec.convert(self.rules, Rules)
+        patience, pause, troubled_since = min(float(setting("api_retry_seconds")), SETBACK_SECONDS), 0.5, 0.0
+        while True:
+            began = time.monotonic()
+            try:
+                self._target = await _look_up(self.volcano_conn_id)
+                async with connect(self._target.access) as link:
+                    self._follower = Follower(link, ref, rules, emit, shared=True, backlog=compat.log_backlog)
+                    return await self._follower.run()
+            except Exception as error:
+                now = time.monotonic()
+                if not troubled_since or now - began > HEALTHY_SECONDS:
+                    troubled_since, pause = now, 0.5
+                    emit(warning(f"The trigger lost job {ref}, and starts again. {error}"))
+                elif now - troubled_since > patience:
+                    raise
+            await asyncio.sleep(pause := min(pause * 2, 8))
+
     async def on_kill(self) -> None:
         self._killed = True
 
@@ -93,17 +109,13 @@ class VolcanoJobTrigger(BaseTrigger):
             await _see_through(self._delete_if_killed())
 
     async def _delete_if_killed(self) -> None:
-        from asgiref.sync import sync_to_async
-
         ti, ref = self.task_instance, msgspec.convert(self.job, JobRef)
         if self._follower and self._follower.spared_by_a_kill:
             return
         try:
             # A trigger that moves to another triggerer is cancelled just as one whose task was killed.
-            with suppress(LookupError):
-                ids = ti and (ti.dag_id, ti.task_id, ti.run_id, ti.map_index)
-                if ids and await sync_to_async(compat.task_state)(*ids) == "deferred":
-                    return
+            if ti and await _still_deferred(ti):
+                return
             if ti is None and not self._killed:
                 return
             target = self._target or await _look_up(self.volcano_conn_id)
@@ -119,6 +131,16 @@ class VolcanoJobTrigger(BaseTrigger):
 def plain(record: Any) -> Any:
     """A record as JSON's own types, which every version of Airflow stores alike."""
     return msgspec.json.decode(msgspec.json.encode(record))
+
+
+@tenacity.retry(stop=tenacity.stop_after_attempt(3), wait=tenacity.wait_fixed(1), reraise=True)
+async def _still_deferred(ti: Any) -> bool:
+    with suppress(LookupError):
+        return (
+            await sync_to_async(compat.task_state)(ti.dag_id, ti.task_id, ti.run_id, ti.map_index)
+            == "deferred"
+        )
+    return False
 
 
 async def _look_up(conn_id: str | None) -> Target:

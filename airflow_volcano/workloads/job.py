@@ -102,6 +102,8 @@ class Job(ABC):
     roles: tuple[RolePlan, ...] = ()
     min_available: int = 1
     restarts: int = 0
+    #: It has had its nodes, even if it has none now.
+    has_run: bool = False
     network_topology: Mapping[str, Any] | None = None
 
     @classmethod
@@ -141,6 +143,10 @@ class Job(ABC):
 
     @abstractmethod
     def halt(self, *, succeeded: bool) -> Halt: ...
+
+    def destination(self) -> Job | None:
+        """What it becomes once its pods are gone, if that is all it waits for."""
+        return None
 
     def owns(self, pod: Pod) -> bool:
         """Whether a pod that bears this job's name is this job's, and not that of an earlier namesake."""

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, get_args
 
 from airflow_volcano.spec.vcjob import leader_role
 from airflow_volcano.workloads.job import Halt, Job, RolePlan, Tolerance, Verdict
 from airflow_volcano.workloads.pods import Pod
-from airflow_volcano.workloads.roster import Member, Roster
+from airflow_volcano.workloads.roster import Fate, Member, Roster
 
 DEFAULT_MAX_RETRY = 3
+_ENDINGS = {"Completing": "Completed", "Terminating": "Terminated", "Aborting": "Aborted"}
 COMPLETED = Verdict(True, "completed", "completed")
 
 
@@ -40,6 +41,8 @@ class Task:
     max_retry: int
     #: Its own, then the job's: the order in which Volcano tries them.
     policies: tuple[Policy, ...]
+    #: The tasks that all have to come up before Volcano creates this one's pods.
+    needs: tuple[str, ...] = ()
 
     def action_on(self, event: str, exit_code: int | None = None) -> str | None:
         for policy in self.policies:
@@ -75,7 +78,10 @@ class VcJob(Job):
             # Admission fills a task's maxRetry in with the default, which must not hide the job's.
             own_limit = task.get("maxRetry") or DEFAULT_MAX_RETRY
             limit = max_retry if own_limit == DEFAULT_MAX_RETRY else own_limit
-            tasks[name] = Task(replicas, task.get("minAvailable", replicas), limit, policies)
+            after = task.get("dependsOn") or {}
+            needs = tuple(after.get("name") or ())
+            needs = () if len(needs) > 1 and after.get("iteration") == "any" else needs
+            tasks[name] = Task(replicas, task.get("minAvailable", replicas), limit, policies, needs)
             roles.append(RolePlan.of(name, replicas, task.get("template") or {}))
         return cls(
             **cls.metadata(raw),
@@ -86,6 +92,8 @@ class VcJob(Job):
             roles=tuple(roles),
             min_available=spec.get("minAvailable") or sum(task.min_available for task in tasks.values()),
             restarts=status.get("retryCount", 0),
+            has_run=phase == "Running"
+            or any(c.get("status") == "Running" for c in status.get("conditions") or ()),
             network_topology=spec.get("networkTopology"),
             tasks=tasks,
             leader=leader_role(dict(raw)) if tasks else "",
@@ -98,6 +106,10 @@ class VcJob(Job):
     @property
     def group_names(self) -> tuple[str, ...]:
         return (f"{self.name}-{self.uid}",)
+
+    def destination(self) -> VcJob | None:
+        phase = _ENDINGS.get(self.phase)
+        return replace(self, phase=phase, at_rest=True) if phase else None
 
     def owns(self, pod: Pod) -> bool:
         return pod.owner_uid == self.uid
@@ -224,12 +236,18 @@ class VcJob(Job):
             return True
         return all(successes[name] >= task.min_available for name, task in self.tasks.items())
 
+    def _may_complete(self, name: str, roster: Roster) -> bool:
+        if roster.count(*get_args(Fate), role=name):
+            return not roster.count("failed", role=name)
+        needed = ((other, self.tasks[other]) for other in self.tasks[name].needs if other in self.tasks)
+        return all(task.replicas - roster.count("failed", role=n) >= task.min_available for n, task in needed)
+
     def _may_still_succeed(self, roster: Roster, tolerance: Tolerance) -> bool:
         alive = self.size - roster.count("failed")
         if self.min_success is not None and alive >= self.min_success:
             return True
         if (tolerance.allow_failed_pods or "implied-completion" not in self.marks) and any(
-            not roster.count("failed", role=name) for name in self._completing_tasks
+            self._may_complete(name, roster) for name in self._completing_tasks
         ):
             return True
         return tolerance.allow_failed_pods and self._enough(

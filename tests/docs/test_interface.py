@@ -58,7 +58,8 @@ def interface():
             parser := argparse.ArgumentParser()
         )
         for action in parser._actions[1:]:
-            yield f"airflow-volcano {command} {' '.join(action.option_strings) or action.dest}={action.default!r}"
+            flags = " ".join(action.option_strings) or action.dest
+            yield f"airflow-volcano {command} {flags}={action.default!r}"
     yield from (f"[volcano] {name}={default}" for name, (_, default, _) in SETTINGS.items())
     yield from (f"connection {name}" for name in CONNECTION_FIELDS)
     yield from (f"cause {code}" for code in CODES)

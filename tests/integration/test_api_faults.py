@@ -86,22 +86,56 @@ def test_a_cleanup_that_fails_is_logged_and_changes_no_verdict(start, proxy):
     assert any("may still hold resources" in text for text in task.warnings)
 
 
-def test_a_trigger_that_breaks_has_its_job_cleaned_up(start_deferred, cluster, namespace):
+def test_a_trigger_that_breaks_has_its_job_cleaned_up(start_deferred, cluster, namespace, monkeypatch):
     task = start_deferred(FOREVER)
     task.stop_triggerer()
+    monkeypatch.setenv("AIRFLOW__VOLCANO__API_RETRY_SECONDS", "0.5")
     task.trigger["volcano_conn_id"] = "unknown_to_the_triggerer"
     task.start_triggerer()
     assert "no connection 'unknown_to_the_triggerer'" in str(task.failure())
     assert cluster.leftovers(namespace) == []
 
 
-def test_a_trigger_that_loses_its_credentials_for_a_while_starts_again(start_deferred, proxy, gate):
-    task = start_deferred("true", env_vars=gate.env)
+def test_credentials_that_are_refused_for_a_while_end_no_job(start, proxy, gate):
+    task = start("true", env_vars=gate.env)
     task.wait_for("config-missing")
-    refusals = proxy.answer(401, path="/jobs$", watch=True, times=2)
-    wait_until(lambda: proxy.cut_streams(path="/jobs$") or refusals.hits)
-    task.wait_for("starts again")
+    refusals = proxy.answer(401, path="/jobs$", watch=True, times=4)
+    wait_until(lambda: proxy.cut_streams(path="/jobs$"))
+    wait_until(lambda: refusals.hits == 4)
     gate.open()
+    task.result()
+
+
+def test_a_connection_that_is_missing_for_a_moment_ends_no_job(start_deferred, gate, monkeypatch):
+    task = start_deferred("true", env_vars=gate.env)
+    task.stop_triggerer()
+    with monkeypatch.context() as blip:
+        blip.delenv("AIRFLOW_CONN_VOLCANO_DEFAULT")
+        task.start_triggerer()
+        task.wait_for("starts again")
+    gate.open()
+    task.result()
+
+
+def test_a_create_that_got_through_is_undone_when_its_repeat_is_refused(
+    start_deferred, proxy, cluster, namespace
+):
+    proxy.lose_reply(method="POST")
+    proxy.answer(403, method="POST")
+    start_deferred(FOREVER).failure()
+    assert cluster.leftovers(namespace) == []
+
+
+def test_a_job_that_ended_in_time_is_no_timeout_to_a_late_and_slow_trigger(
+    start_deferred, proxy, gate, cluster, namespace
+):
+    task = start_deferred("true", env_vars=gate.env)
+    task.stop_triggerer()
+    gate.open()
+    wait_until(lambda: phase_of(cluster, namespace, task.job_name()) == "Completed")
+    task.trigger["rules"]["deadline"] = time.time() - 1
+    proxy.delay(3.5, path="/jobs$", watch=False)
+    task.start_triggerer()
     task.result()
 
 

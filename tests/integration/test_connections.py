@@ -1,4 +1,4 @@
-"""Every kind of connection. A deferred task uses it on the worker and in the trigger, so one run tries both."""
+"""Every kind of connection. One deferred task tries it both on the worker and in the trigger."""
 
 import base64
 import http.client
@@ -156,7 +156,8 @@ token = pathlib.Path(sys.argv[1])
 with open(sys.argv[2], "a") as calls:
     calls.write("called\\n")
 status = {"token": token.read_text(), "expirationTimestamp": "2099-01-01T00:00:00Z"}
-print(json.dumps({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status}))
+header = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+print(json.dumps({**header, "status": status}))
 """
 
 
@@ -194,6 +195,31 @@ def test_a_token_that_expires_mid_run_and_before_cleanup_is_renewed(
         assert 3 <= len(calls.read_text().split()) <= 6 < len(secure.requests) / 2
 
 
+def test_a_proxys_password_is_in_no_error(use, secure, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__VOLCANO__API_RETRY_SECONDS", "0")
+    with ThreadingHTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as refusing:
+        threading.Thread(target=refusing.serve_forever, daemon=True).start()
+        use(config_of(secure, cluster={"proxy-url": f"http://bob:hunter2@127.0.0.1:{refusing.server_port}"}))
+        error = str(start("true").failure())
+        refusing.shutdown()
+    assert "501" in error
+    assert "hunter2" not in error
+
+
+def test_a_switch_of_context_does_not_move_a_running_task(use, secure, proxy, gate, tmp_path):
+    config, other = config_of(secure), config_of(proxy)["clusters"][0]["cluster"]
+    config["clusters"].append({"name": "other", "cluster": other})
+    config["contexts"].append({"name": "other", "context": {"cluster": "other"}})
+    use(config)
+    task = starter(False)("true", env_vars=gate.env)
+    task.wait_for("config-missing")
+    use({**config, "current-context": "other"})
+    secure.answer(401)
+    gate.open()
+    task.result()
+    assert proxy.requests == []
+
+
 def test_an_exec_plugin_that_is_missing_is_named(use, secure):
     use(config_of(secure, user=plugin("no-such-auth-plugin")))
     assert "`no-such-auth-plugin` gave no credentials" in str(start("true").failure())
@@ -206,11 +232,14 @@ def test_a_broken_kubeconfig_is_not_quoted(use):
     assert "s3cr3t" not in error
 
 
-def test_a_kubeconfig_that_the_triggerer_lacks_is_named(use, secure, cluster, namespace, tmp_path):
+def test_a_kubeconfig_that_the_triggerer_lacks_is_named(
+    use, secure, cluster, namespace, tmp_path, monkeypatch
+):
     use(config_of(secure))
     use(conn_id="on_the_triggerer", kube_config_path=str(tmp_path / "absent"))
     task = start(FOREVER)
     task.stop_triggerer()
+    monkeypatch.setenv("AIRFLOW__VOLCANO__API_RETRY_SECONDS", "0.5")
     task.trigger["volcano_conn_id"] = "on_the_triggerer"
     task.start_triggerer()
     assert "absent does not exist on" in str(task.failure())

@@ -164,3 +164,47 @@ def test_a_missing_priority_class_is_refused_before_anything_is_made(start_defer
 def test_bad_arguments_fail_when_the_dag_is_parsed(arguments, complaint):
     with pytest.raises(SpecError, match=complaint):
         VolcanoJobOperator(task_id="job", **arguments)
+
+
+@pytest.mark.slow
+@pytest.mark.tiers("sandbox")
+def test_a_pod_that_outlives_a_kept_failed_job_is_stopped(start_deferred, cluster, namespace, proxy):
+    task = start_deferred("sleep 2; false", on_finish_action="keep_job", get_logs=False)
+    task.stop_triggerer()
+    wait_until(lambda: phase_of(cluster, namespace, task.job_name()) == "Terminated")
+    ended = cluster.list("pods", namespace)[0]
+    forgotten = {**ended, "metadata": {**ended["metadata"], "name": "forgotten", "uid": "1"}}
+    listed = {
+        "metadata": {"resourceVersion": "1"},
+        "items": [ended, {**forgotten, "status": {"phase": "Running"}}],
+    }
+    # Volcano's stand-in forgets no pod, so the proxy adds one until it is deleted.
+    proxy.answer(
+        200,
+        body=listed,
+        path="/pods$",
+        watch=False,
+        times=None,
+        when=lambda _: not proxy.seen("DELETE", "/forgotten$"),
+    )
+    task.start_triggerer()
+    task.failure()
+    assert proxy.seen("DELETE", "/pods/forgotten$")
+    assert cluster.get("jobs", task.job_name(), namespace)
+
+
+def test_a_gang_that_has_run_gets_no_schedule_timeout_while_it_waits_again():
+    from airflow_volcano.lifecycle.patience import Patience
+    from airflow_volcano.lifecycle.records import Rules
+    from airflow_volcano.workloads.roster import Roster
+    from airflow_volcano.workloads.vcjob import VcJob
+
+    def limit(*phases):
+        metadata = {"name": "j", "uid": "1", "creationTimestamp": "2026-01-31T00:00:00Z"}
+        job = VcJob.of(
+            {"metadata": metadata, "status": {"conditions": [{"status": each} for each in phases]}}
+        )
+        return Patience(Rules(schedule_timeout=60)).next_limit(job, Roster())
+
+    assert limit("Pending")[1].code == "schedule-timeout"
+    assert limit("Pending", "Running", "Pending") is None

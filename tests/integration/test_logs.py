@@ -136,6 +136,53 @@ def test_a_secret_that_airflow_knows_is_masked_without_the_trigger_being_told_it
     assert "hunter2" not in f"{task.log} {task.trigger} {task.event} {task.error}"
 
 
+@pytest.mark.rights("companions")
+def test_a_secret_in_a_companion_is_masked_too(start_deferred, gate):
+    from airflow_volcano import compat
+
+    compat.redact.__globals__["_secrets_masker"]().add_mask("swordfish-42")
+    secret = {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "db"},
+        "stringData": {"PW": "swordfish-42"},
+    }
+    worker = role("worker", "echo pw=$PW")
+    worker["template"]["spec"]["containers"][0]["envFrom"] = [{"secretRef": {"name": "db"}}]
+    task = start_deferred(manifest=[secret, vcjob(worker)])
+    task.result()
+    assert printed(task) == ["pw=***"]
+
+
+def test_a_response_that_always_breaks_at_one_place_is_given_up(start_deferred, proxy):
+    proxy.cut(200, path="/log$", times=None)
+    task = start_deferred(**python("for n in range(100): print(n)"))
+    task.result()
+    assert any("may be missing here" in text for text in task.warnings)
+
+
+def test_a_silent_stream_and_a_passing_404_stop_no_log(start_deferred, proxy, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__VOLCANO__API_SILENCE_SECONDS", "3")
+    task = start_deferred("i=0; while sleep 0.2; do echo $((i+=1)); done")
+    task.wait_for("] 1")
+    proxy.answer(404, path="/log$")
+    proxy.silence_streams(path="/log$")
+    task.wait_for("] 30")
+    assert printed(task)[:30] == [str(n) for n in range(1, 31)]
+    task.kill()
+
+
+def test_a_pod_that_went_while_nobody_followed_is_announced(start_deferred, cluster, namespace):
+    task = start_deferred(FOREVER, replicas=2)
+    task.wait_for(lambda: task.log.count("] up") == 2)
+    task.stop_triggerer()
+    cluster.delete("pods", f"{task.job_name()}-worker-1", namespace)
+    wait_until(lambda: not cluster.list("pods", namespace))
+    task.start_triggerer()
+    task.failure()
+    assert any("went while nobody was following" in text for text in task.warnings)
+
+
 def test_past_the_limit_only_a_failures_last_lines_are_shown(start_deferred, monkeypatch):
     monkeypatch.setenv("AIRFLOW__VOLCANO__LOG_LIMIT_MIB", "0.1")
     task = start_deferred(
@@ -168,8 +215,8 @@ def test_lines_lost_to_rotation_are_announced(start_deferred, cluster, namespace
 
 def test_a_big_job_shows_the_first_pod_of_each_role_and_the_one_that_fails(start_deferred):
     roles = [Role("ps"), Role("worker", replicas=17)]
-    task = start_deferred("echo hello; [ $VC_TASK_INDEX != 9 ]", roles=roles, allow_failed_pods=True, min_available=1,
-                          overrides={"spec": {"minSuccess": 17}}, fail_fast=False)  # fmt: skip
+    script, tolerant = "echo hello; [ $VC_TASK_INDEX != 9 ]", {"spec": {"minSuccess": 17}}
+    task = start_deferred(script, roles=roles, allow_failed_pods=True, min_available=1, overrides=tolerant)
     task.result()
     assert set(re.findall(r"-(\w+-\d+)\] hello", task.log)) == {"ps-0", "worker-0", "worker-9"}
 

@@ -126,3 +126,18 @@ def test_a_job_template_in_the_cluster_runs(start_deferred, cluster, namespace):
     task.result()
     assert "] templated" in task.log
     assert "no JobTemplate" in str(start_deferred(job_template="weekly").failure())
+
+
+def test_jinja_works_in_the_clients_model_objects(capsys):
+    from kubernetes.client import V1EnvVar
+
+    job = submitted(capsys, image="busybox:1.36", env_vars=[V1EnvVar(name="DAY", value="{{ ds }}")])
+    assert container_of(job)["env"] == [{"name": "DAY", "value": "2026-01-31"}]
+
+
+def test_a_dry_run_masks_a_secret_of_many_lines(capsys):
+    compat.redact.__globals__["_secrets_masker"]().add_mask(key := "BEGIN KEY\nc2VjcmV0")
+    assert (
+        container_of(submitted(capsys, image="busybox:1.36", env_vars={"KEY": key}))["env"][0]["value"]
+        == "***"
+    )

@@ -154,3 +154,55 @@ def test_a_failure_is_seen_though_the_pod_watch_is_silent(start, proxy):
     proxy.silence(path="/pods$", watch=True, times=None)
     error = start(manifest=half_failing(minAvailable=1), fail_fast=False).failure()
     assert error.code == "failed-pods"
+
+
+def test_a_job_that_fails_while_a_log_is_being_read_fails(start, proxy, cluster, namespace):
+    read = proxy.hold(path="/log$", times=None)
+    task = start("sleep 1; exit 3", do_xcom_push=True)
+    wait_until(lambda: read.held and phase_of(cluster, namespace, task.job_name()) == "Terminated")
+    read.remove()
+    assert "exited with code 3" in str(task.failure())
+
+
+def test_a_job_with_no_status_and_no_pods_is_waited_for(start_deferred, proxy, gate, cluster, namespace):
+    task = start_deferred("echo at last", env_vars=gate.env)
+    task.stop_triggerer()
+    wait_until(lambda: not proxy.streams())
+    # The proxy shows the job as a controller that is behind would leave it.
+    job = {**cluster.get("jobs", task.job_name(), namespace), "status": None}
+    version = {"resourceVersion": job["metadata"]["resourceVersion"]}
+    proxy.answer(503, watch=True, times=None)
+    proxy.answer(200, body={"metadata": version, "items": [job]}, path="/jobs$", times=None)
+    proxy.answer(200, body={"metadata": version, "items": []}, method="GET", times=None)
+    task.records.clear()
+    task.start_triggerer()
+    task.wait_for("[volcano-silent]")
+    proxy.clear()
+    gate.open()
+    task.result()
+    assert "] at last" in task.log
+
+
+def test_a_pod_that_never_goes_does_not_hold_back_the_verdict(
+    start_deferred, cluster, namespace, monkeypatch
+):
+    monkeypatch.setenv("AIRFLOW__VOLCANO__FAULT_GRACE_SECONDS", "1")
+    stuck = role("stuck", FOREVER)
+    stuck["template"]["metadata"] = {"finalizers": ["example.com/dead-node"]}
+    ends = [{"event": "PodFailed", "action": "TerminateJob"}]
+    task = start_deferred(
+        manifest=vcjob(role("dies", "sleep 1; exit 3"), stuck, policies=ends), get_logs=False
+    )
+    task.wait_for(lambda: task.event)
+    cluster.patch("pods", f"{task.job_name()}-stuck-0", namespace, {"metadata": {"finalizers": None}})
+    assert task.failure().code == "job-terminated"
+
+
+def test_a_master_that_waits_for_a_dead_worker_fails_fast(start_deferred):
+    completes = [{"event": "TaskCompleted", "action": "CompleteJob"}]
+    master = role("master", "true", policies=completes, dependsOn={"name": ["worker"]})
+    worker = role(
+        "worker", "true", pod={"initContainers": role("x", "false")["template"]["spec"]["containers"]}
+    )
+    worker["template"]["spec"]["initContainers"][0]["name"] = "prepare"
+    assert start_deferred(manifest=vcjob(master, worker, minAvailable=1)).failure().code == "dead-rank"
