@@ -205,6 +205,22 @@ def test_the_group_goes_only_after_a_pod_that_outlived_its_task(gang, cluster, n
     assert cluster.leftovers(namespace) == ["podgroups/theirs"]
 
 
+def test_a_kubernetes_job_that_outlived_its_task_goes_with_its_pods(gang, cluster, namespace):
+    with VolcanoPodGroup("gang"):
+        member(operator=KubernetesJobOperator)
+    gang.create()
+    stray = pod("stray", gang.name, "sleep 600", cpu="10m")
+    template = {"metadata": {"annotations": {GROUP: gang.name}}, "spec": stray["spec"]}
+    header = {"apiVersion": "batch/v1", "kind": "Job"}
+    job = cluster.create({**header, "metadata": {"name": "j"}, "spec": {"template": template}}, namespace)
+    if cluster.tier != "kubeconfig":  # No controller makes its pod.
+        stray["metadata"]["ownerReferences"] = [{**header, "name": "j", "uid": job["metadata"]["uid"]}]
+        cluster.create(stray, namespace)
+    wait_until(lambda: cluster.list("pods", namespace))
+    gang.delete().result()
+    assert cluster.list("batchjobs", namespace) == cluster.list("podgroups", namespace) == []
+
+
 def test_pods_that_were_to_be_kept_on_a_kill_are_waited_for(gang, cluster, namespace, proxy):
     with VolcanoPodGroup("gang"):
         member().on_kill_action = "keep_pod"
