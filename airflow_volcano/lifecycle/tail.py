@@ -105,6 +105,13 @@ class Tail:
     def _running(self) -> bool:
         return self._container.running_since is not None and not (self._gone or self._pod.ended)
 
+    @property
+    def _about_to_restart(self) -> bool:
+        pod, end = self._pod, self._container.exit
+        over = self._closing or pod.ended or pod.deleted_at or pod.restart_policy == "Never"
+        always = pod.restart_policy == "Always" and not self._container.init
+        return not over and end is not None and (always or end.code != 0)
+
     async def _step(self) -> float | None:
         """Read what there is to read. Returns how long to rest, if not until there is news."""
         position, run = self.position, self._run
@@ -124,8 +131,12 @@ class Tail:
                     if granted and not self._closing:
                         await self._stream(run)
                         return 1
+            if self._about_to_restart:
+                return None
+            # Between two runs, only "previous" is sure to mean the run that has just ended.
+            between = self._container.running_since is None and self._container.exit is None
             async with self.log.turn():
-                await self._read(run, last=not running)
+                await self._read(run, *(["previous"] if between else []), last=not running)
             position.complete = not running and run == self._run
             if running and self._closing and self._pod.deleted_at:
                 self._gap("it was still shutting down when the task ended")

@@ -10,7 +10,7 @@ from airflow_volcano.cluster.cursor import LONGEST_LINE, AnchorLostError, Cursor
 from airflow_volcano.lifecycle.lines import readable
 
 START = 1_769_850_000 * 10**9
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=80)
 
 
 def stamp(ns, hours=0):

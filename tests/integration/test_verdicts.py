@@ -187,14 +187,13 @@ def test_a_pod_that_never_goes_does_not_hold_back_the_verdict(
     start_deferred, cluster, namespace, monkeypatch
 ):
     monkeypatch.setenv("AIRFLOW__VOLCANO__FAULT_GRACE_SECONDS", "1")
-    stuck = role("stuck", FOREVER)
-    stuck["template"]["metadata"] = {"finalizers": ["example.com/dead-node"]}
+    stuck = role("stuck", "trap '' TERM; sleep 3600", pod={"terminationGracePeriodSeconds": 3600})
     ends = [{"event": "PodFailed", "action": "TerminateJob"}]
     task = start_deferred(
         manifest=vcjob(role("dies", "sleep 1; exit 3"), stuck, policies=ends), get_logs=False
     )
     task.wait_for(lambda: task.event)
-    cluster.patch("pods", f"{task.job_name()}-stuck-0", namespace, {"metadata": {"finalizers": None}})
+    cluster.delete("pods", f"{task.job_name()}-stuck-0", namespace, gracePeriodSeconds=0)
     assert task.failure().code == "job-terminated"
 
 
