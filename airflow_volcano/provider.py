@@ -8,7 +8,11 @@ VERSION = "0.1.0"
 CONNECTION_FIELDS = {
     "in_cluster": ("In-cluster configuration", "boolean", "Use the service account of Airflow's own pod."),
     "kube_config_path": ("Kubeconfig path", "string", "A file that workers and triggerers can both read."),
-    "kube_config": ("Kubeconfig", "string", "The whole kubeconfig, as JSON or YAML."),
+    "kube_config": (
+        "Kubeconfig",
+        "string",
+        "As JSON, since this field drops line breaks: kubectl config view --minify --flatten -o json",
+    ),
     "cluster_context": ("Context", "string", "A context of the kubeconfig. Default: its current one."),
     "namespace": ("Namespace", "string", "For jobs that name none."),
     "queue_name": ("Queue", "string", "The Volcano queue for jobs that name none."),
@@ -63,7 +67,12 @@ def get_provider_info() -> dict[str, Any]:
                     }
                     for name, (label, kind, text) in CONNECTION_FIELDS.items()
                 },
-                "ui-field-behaviour": {"hidden-fields": FIELD_BEHAVIOUR["hidden_fields"], "relabeling": {}},
+                "ui-field-behaviour": {
+                    # Airflow 3.3.2's Test button sends a missing port as 0, and is then refused for changing it.
+                    "hidden-fields": [name for name in FIELD_BEHAVIOUR["hidden_fields"] if name != "port"],
+                    "relabeling": {"port": "Port (enter 0)"},
+                    "placeholders": {"port": "Not used, but Airflow's Test button needs a 0 here"},
+                },
             }
         ],
         "extra-links": ["airflow_volcano.ui.dashboard.DashboardLink"],

@@ -23,6 +23,8 @@ SETUP_REASONS = ("PVCError", "PluginError", "PodGroupError")
 NODE_REASONS = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 #: Their latest time tells whether they still apply. Of the others, a repeat is no news.
 _TIMED_REASONS = ("FailedCreate", "Pulling", "Failed")
+#: KubeRay's and Trainer's words for FailedCreate.
+_REFUSALS = ("FailedToCreateHeadPod", "FailedToCreateWorkerPod", "TrainJobResourcesCreationFailed")
 _READ_REASONS = frozenset(
     ("Unschedulable", "CommandIssued", "ExecuteAction", *SETUP_REASONS, *NODE_REASONS, *_TIMED_REASONS)
 )
@@ -106,7 +108,7 @@ class Queue:
 class Event:
     name: str
     uid: str
-    #: The UID of the object that it is about.
+    #: The object that it is about, as `subject` gives it.
     about: str
     about_kind: str
     about_name: str
@@ -114,9 +116,17 @@ class Event:
     message: str
     at: float = 0
 
+    @staticmethod
+    def subject(raw: Mapping[str, Any]) -> str:
+        """The UID of an event's object. For one of `Job.pod_makers`, whose UID we never learn, its name."""
+        about = raw.get("involvedObject") or {}
+        by_name = about.get("apiVersion") == "batch/v1" or about.get("kind") == "RayCluster"
+        return str(about.get("name" if by_name else "uid", ""))
+
     @classmethod
     def of(cls, raw: Mapping[str, Any]) -> Event | None:
         reason, meta, about = raw.get("reason"), raw["metadata"], raw.get("involvedObject") or {}
+        reason = "FailedCreate" if reason in _REFUSALS else reason
         # Unschedulable warnings come with every healthy start. A refusal to admit is a Normal event.
         if reason not in _READ_REASONS or (reason == "Unschedulable" and raw.get("type") != "Normal"):
             return None
@@ -128,7 +138,7 @@ class Event:
         return cls(
             name=meta["name"],
             uid=meta["uid"],
-            about=about.get("uid", ""),
+            about=cls.subject(raw),
             about_kind=about.get("kind", ""),
             about_name=about.get("name", ""),
             reason=reason,

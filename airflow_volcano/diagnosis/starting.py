@@ -32,9 +32,12 @@ _REFUSAL_REMEDIES = {
 
 def why_not_created(snapshot: Snapshot, around: Surroundings) -> Cause | None:
     job, roster = snapshot.job, snapshot.roster
-    refusal = snapshot.latest(job.uid, "FailedCreate")
-    if refusal and _still_refused(refusal, snapshot):
-        return refused_pods(refusal, snapshot, around)
+    for maker in (job.uid, *job.pod_makers):
+        refusal = snapshot.latest(maker, "FailedCreate")
+        # An older one is about an earlier job of the same name.
+        ours = refusal and (maker == job.uid or refusal.at >= (job.created_at or 0))
+        if refusal and ours and _still_refused(refusal, snapshot):
+            return refused_pods(refusal, snapshot, around)
     setup = snapshot.latest(job.uid, *SETUP_REASONS)
     if setup is None or snapshot.group or not snapshot.settled:
         return None
@@ -191,7 +194,7 @@ def _missing_config(words: str, snapshot: Snapshot) -> Cause:
 def _still_refused(event: Event, snapshot: Snapshot) -> bool:
     """An event outlives its cause by an hour, so the pod that it names has to be absent still."""
     if not (named := re.search(r"failed to create pod (\S+),", event.message)):
-        return not snapshot.roster.members
+        return snapshot.job.lacks_pods(snapshot.roster)
     member = snapshot.roster.members.get(named[1])
     return member is None or (member.gone and (member.pod.deleted_at or snapshot.now) < event.at)
 

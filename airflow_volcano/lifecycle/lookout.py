@@ -129,14 +129,16 @@ class Lookout(ExitStack):
         members = self.roster.members.values()
         unwell = (m.pod.uid for m in members if m.fate in ("queued", "starting", "killed"))
         group = [self._group.uid] if self._group else []
-        self._listen_for_events({self.job.uid, *group, *islice(unwell, MOST_PODS_WITH_EVENTS)})
+        self._listen_for_events(
+            {self.job.uid, *self.job.pod_makers, *group, *islice(unwell, MOST_PODS_WITH_EVENTS)}
+        )
         events = tuple(self._events.values())
         return Snapshot(
             self.job, self.roster, self._group, self._queue, events, time.time(), self._changed_at
         )
 
     def _listen_for_events(self, subjects: set[str]) -> None:
-        topic = Topic(EVENTS, self._ref.namespace, Event.of, _subject, fields=_ROUTINE_EVENTS_LEFT_OUT)
+        topic = Topic(EVENTS, self._ref.namespace, Event.of, Event.subject, fields=_ROUTINE_EVENTS_LEFT_OUT)
         for uid in subjects - self._subjects.keys():
             stack = self._subjects[uid] = ExitStack()
             stack.enter_context(self._listen(topic, uid, self._event_changed))
@@ -226,10 +228,6 @@ class Lookout(ExitStack):
 
 def _name(raw: Mapping[str, Any]) -> str:
     return str(raw["metadata"]["name"])
-
-
-def _subject(raw: Mapping[str, Any]) -> str:
-    return str((raw.get("involvedObject") or {}).get("uid"))
 
 
 @cache

@@ -148,6 +148,15 @@ class Job(ABC):
         """What it becomes once its pods are gone, if that is all it waits for."""
         return None
 
+    @property
+    def pod_makers(self) -> tuple[str, ...]:
+        """The names of the RayClusters and Kubernetes Jobs that create its pods, and report a refusal."""
+        return ()
+
+    def lacks_pods(self, roster: Roster) -> bool:
+        """Whether a refusal that names no pod may still hold."""
+        return not roster.members
+
     def owns(self, pod: Pod) -> bool:
         """Whether a pod that bears this job's name is this job's, and not that of an earlier namesake."""
         return (pod.created_at or 0) >= (self.created_at or 0)

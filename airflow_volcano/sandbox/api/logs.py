@@ -59,4 +59,4 @@ def _kubelet(node: Obj) -> URL:
     port = status.get("daemonEndpoints", {}).get("kubeletEndpoint", {}).get("Port")
     if not port or all(each.get("address") != "127.0.0.1" for each in status.get("addresses", ())):
         raise Refusal(500, "", f"node {node['metadata']['name']} has no kubelet on 127.0.0.1")
-    return URL.build(scheme="https", host="127.0.0.1", port=port)
+    return URL.build(scheme="https", host="127.0.0.1", port=port, path="/")
