@@ -9,6 +9,7 @@ from typing import Any
 from airflow_volcano.spec.delegated import is_volcano
 from airflow_volcano.workloads.job import OUR_PREFIX, Halt, Job, Tolerance, Verdict
 from airflow_volcano.workloads.pods import Pod
+from airflow_volcano.workloads.roster import Roster
 
 COMPLETED = Verdict(True, "completed", "completed")
 _HALTED = "halted"
@@ -44,6 +45,9 @@ class DelegatedJob(Job):
             seen = f"Pod {pod.name} has the scheduler {pod.scheduler or 'default-scheduler'}."
         summary = f"is not scheduled as a gang, and is outside queue {self.queue}"
         return Verdict(False, "no-gang-scheduling", summary, remedy, (seen,))
+
+    def lacks_pods(self, roster: Roster) -> bool:
+        return roster.count("queued", "starting", "running", "succeeded") < self.size
 
     def is_our_group(self, name: str) -> bool:
         return name in self.group_names

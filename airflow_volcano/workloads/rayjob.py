@@ -42,6 +42,7 @@ class RayJob(DelegatedJob):
     message: str
     #: The role whose pods print the driver's log.
     speaker: str
+    sidecar_mode: bool
 
     @classmethod
     def of(cls, raw: Mapping[str, Any]) -> RayJob:
@@ -65,12 +66,23 @@ class RayJob(DelegatedJob):
             reason=status.get("reason", ""),
             message=status.get("message", ""),
             speaker=speaker,
+            sidecar_mode=spec.get("submissionMode") == "SidecarMode",
         )
 
     @property
     def group_names(self) -> tuple[str, ...]:
         """Before KubeRay 1.5, the group is the RayCluster's and goes with it."""
         return tuple(f"ray-{name}-pg" for name in (self.name, self.cluster) if name)
+
+    @property
+    def pod_makers(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.cluster, self.name)))
+
+    def lacks_pods(self, roster: Roster) -> bool:
+        if self.phase == "Running":
+            # The cluster is up, and Ray does without a worker that can't be replaced or added.
+            return not roster.count("queued", "starting", "running", "succeeded", role=self.speaker)
+        return DelegatedJob.lacks_pods(self, roster)
 
     def is_our_group(self, name: str) -> bool:
         # The RayCluster's name starts with the job's, and a pod may be seen before the status that gives it.
@@ -99,12 +111,18 @@ class RayJob(DelegatedJob):
             account = ("KubeRay before 1.5 doesn't pass a network topology on to Volcano.",)
             remedy = "Have KubeRay upgraded, or leave network_topology out."
             return Verdict(False, "job-invalid", "can't be placed as it asks", remedy, account)
-        if tolerance.fail_fast and self.phase == "Initializing":
-            # KubeRay waits without end for a cluster whose pods never get ready.
-            for member in roster.troubled.values():
-                if member.live and (restarts := member.pod.restarts) >= MOST_RESTARTS:
-                    summary = f"is in a crash loop: {member.pod.name} has restarted {restarts} times"
-                    return Verdict(False, "crash-loop", summary)
+        return self._judge_start(roster) if tolerance.fail_fast and self.phase == "Initializing" else None
+
+    def _judge_start(self, roster: Roster) -> Verdict | None:
+        """KubeRay waits without end for a cluster whose pods never get ready."""
+        for member in roster.troubled.values():
+            pod = member.pod
+            if member.live and pod.restarts >= MOST_RESTARTS:
+                summary = f"is in a crash loop: {pod.name} has restarted {pod.restarts} times"
+                return Verdict(False, "crash-loop", summary)
+            # In SidecarMode a dead head is not replaced, and the submitter beside it keeps the pod alive.
+            if member.live and member.fate == "failed" and pod.role == rayjob.HEAD and self.sidecar_mode:
+                return Verdict(False, "dead-rank", "can no longer succeed: its head failed to start")
         return None
 
     def _failure(self) -> Verdict:

@@ -55,6 +55,10 @@ class TrainJob(DelegatedJob):
     def group_names(self) -> tuple[str, ...]:
         return (self.name,)
 
+    @property
+    def pod_makers(self) -> tuple[str, ...]:
+        return tuple(f"{self.name}-{role.name}-0" for role in self.roles)
+
     def is_leader(self, pod: Pod) -> bool:
         return pod.index == 0 and pod.role == self.leader
 

@@ -173,6 +173,15 @@ def test_a_job_that_ran_out_of_time_is_stopped_and_kept(start, uids, check_it_ho
     check_it_holds_nothing()
 
 
+@pytest.mark.slow
+def test_pods_that_kubernetes_refuses_fail_the_task_and_free_the_queue(kind, left, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__VOLCANO__FAULT_GRACE_SECONDS", "1")
+    error = kind.start("true", pod_template={"serviceAccountName": "absent"}).failure()
+    assert error.code == "pod-refused"
+    assert "absent" in str(error)
+    assert left() == []
+
+
 def test_a_queue_that_is_missing_is_refused_at_once(kind, left):
     error = kind.start("true", queue_name="nowhere").failure()
     assert type(error).__name__ == "AirflowFailException"

@@ -142,6 +142,12 @@ def test_a_ray_cluster_that_never_comes_up_fails_fast_but_a_running_one_heals_it
     assert code(ray("Running", "RUNNING"), looping) is None
 
 
+def test_a_dead_head_that_its_submitter_keeps_alive_fails_fast():
+    head = ray_pod(done(1), Container("ray-job-submitter", running_since=1))
+    assert code(merge(ray("Initializing"), {"spec": {"submissionMode": "SidecarMode"}}), head) == "dead-rank"
+    assert code(ray("Initializing"), ray_pod(done(1))) is None
+
+
 def test_a_mesh_proxy_does_not_hide_the_end_of_the_work():
     submitter = ray_pod(done(0), PROXY, role="submittergroup")
     assert code(ray("Running", "SUCCEEDED"), submitter) == "completed"

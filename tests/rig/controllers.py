@@ -65,8 +65,21 @@ class Controller(threading.Thread):
     def create_pods(self, job, holder, templates):
         if not self.cluster.get("configmaps", holder, self.namespace):
             owner = self.create(job, "v1", "ConfigMap", {"name": holder})
-            for template in templates:
-                self.create(owner, "v1", "Pod", template["metadata"], spec=template["spec"])
+            try:
+                for template in templates:
+                    self.create(owner, "v1", "Pod", template["metadata"], spec=template["spec"])
+            except Refused as refusal:
+                if refusal.status != 403:
+                    raise
+                maker, reason = self.refuser(holder)
+                about = {**maker, "namespace": self.namespace, "uid": owner["metadata"]["uid"]}
+                event = {
+                    "involvedObject": about,
+                    "type": "Warning",
+                    "reason": reason,
+                    "message": refusal.message,
+                }
+                self.create(owner, "v1", "Event", {"name": holder}, **event)
 
     def ensure_group(self, job, name, queue, templates, *, resize=False):
         total = {}
@@ -92,6 +105,9 @@ class KubeRay(Controller):
     def __init__(self, cluster, namespace, *, releases_quota=True):
         super().__init__(cluster, namespace)
         self._releases_quota = releases_quota
+
+    def refuser(self, cluster):
+        return {"apiVersion": "ray.io/v1", "kind": "RayCluster", "name": cluster}, "FailedToCreateHeadPod"
 
     def reconcile(self, job, name, spec, status):
         phase, cluster = status.get("jobDeploymentStatus"), status.get("rayClusterName")
@@ -174,6 +190,9 @@ class Trainer(Controller):
     """As 2.3 with JobSet, for a runtime of one job whose first failed pod ends it."""
 
     plural = "trainjobs"
+
+    def refuser(self, name):
+        return {"apiVersion": "batch/v1", "kind": "Job", "name": f"{name}-node-0"}, "FailedCreate"
 
     def reconcile(self, job, name, spec, status):
         ended = next((each for each in status.get("conditions", ()) if each["type"] != "Suspended"), {})
