@@ -59,7 +59,8 @@ def _start(stack: ExitStack, args: argparse.Namespace, console: Console) -> Loca
     with console.status("starting"):
         stack.enter_context(airflow)
         # In the database and not in the environment, so that it shows in the UI and can be edited there.
-        connection = json.dumps({"conn_type": "volcano", "extra": extra})
+        # Airflow 3.3.2's Test button is refused for a connection with no port.
+        connection = json.dumps({"conn_type": "volcano", "port": 0, "extra": extra})
         airflow.run("connections", "add", "volcano_default", "--conn-json", connection)
     return airflow
 

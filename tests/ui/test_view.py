@@ -80,7 +80,8 @@ def test_a_huge_gang_fits_the_store_with_its_counts_and_its_failure():
     view = view_of(Progress(scene.at(10), None))
     for seat in view.seats:
         seat.lives[0].node = secrets.token_hex(60)
-    assert len(json.dumps(stored := pack(view))) < 60_000
+    stored = pack(view)
+    assert len(json.dumps(stored)) < 60_000
     kept = unpack(stored)
     assert kept.fates == {"running": 2999, "failed": 1}
     assert kept.seats[0].name == "train-worker-2999"

@@ -1,0 +1,251 @@
+"""The Volcano tab, the dashboard link and the connection form, in Chromium. One DAG run serves them all."""
+
+import json
+import os
+import secrets
+import shutil
+from types import SimpleNamespace
+from urllib.parse import quote
+
+import httpx
+import pytest
+import yaml
+
+from airflow_volcano import compat
+from airflow_volcano.lifecycle.records import Progress
+from airflow_volcano.ui.view import pack, view_key, view_of
+from tests.diagnosis.scene import Scene as MadeUpGang
+from tests.diagnosis.scene import exited, running
+from tests.live.rig import FINAL
+from tests.live.scene import PATIENCE, TASK, Scene, eventually
+from tests.rig.cluster import fresh_name
+
+pytestmark = [pytest.mark.live, pytest.mark.timeout(1500)]
+
+QUIET = "gpu quic background-networking component-update sync"
+PATIENCE_MS = PATIENCE * 1000
+RUN_ID = "manual__2026-01-31T00:00:00+00:00"
+MARKUP = "<img src=x onerror=document.title=1><b>bold</b></pre></script>"
+
+DAG = """
+from airflow_volcano import VolcanoJobOperator
+from airflow_volcano.compat import DAG
+
+with DAG({dag_id!r}, schedule=None, default_args={{"volcano_conn_id": {dag_id!r}}}):
+    VolcanoJobOperator(task_id="gang", deferrable=True, **{gang!r})
+    VolcanoJobOperator(task_id="waits", deferrable=True, **{waits!r})
+    VolcanoJobOperator.partial(task_id="retried", retries=1, **{retried!r}).expand(replicas=[1, 3])
+"""
+RANK_1_DIES = f"""echo "at work"
+[ "$VC_TASK_INDEX" = 1 ] || await never
+await end; echo '{MARKUP}'; echo "the key is $KEY"; exit 42
+"""
+
+
+@pytest.fixture(scope="module")
+def show(stage):
+    if not compat.HAS_TABS:
+        pytest.skip("Plugins can add a tab from Airflow 3.1 on.")
+    with Scene(stage, "ui") as scene:
+        rest, secret = stage.rest, secrets.token_hex(12)
+        rest.add_variable(key := f"api_key_{secrets.token_hex(4)}", secret)
+        extra = {"kube_config_path": str(scene.proxy.kubeconfig), "namespace": scene.namespace}
+        rest.add_connection(scene.dag_id, {**extra, "dashboard_url": "https://grafana.example/?job={name}"})
+        gang = scene.arguments(RANK_1_DIES) | {"replicas": 3}
+        gang["env_vars"]["KEY"] = f"{{{{ var.value.{key} }}}}"
+        queue = scene.cluster.make_queue(capability={"cpu": "10m"})
+        waits = scene.arguments() | {"queue_name": queue, "container_resources": {"cpu": "50m"}}
+        retried = scene.arguments("exit $(( {{ ti.try_number }} == 1 ? 7 : 0 ))")
+        del retried["replicas"]
+        rest.add_dag(scene.dag_id, DAG.format(dag_id=scene.dag_id, gang=gang, waits=waits, retried=retried))
+        eventually(lambda: rest.has_dag(scene.dag_id))
+        run = rest.trigger(scene.dag_id, RUN_ID)
+        yield SimpleNamespace(scene=scene, run=run, secret=secret, queue=queue)
+        run.mark_run("failed")
+
+
+@pytest.fixture(scope="module")
+def page(stage):
+    api = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("NOT TESTED IN A BROWSER: no chromium on PATH")
+    api.expect.set_options(timeout=PATIENCE_MS)
+    flags = ["--no-first-run", *(f"--disable-{feature}" for feature in QUIET.split())]
+    with api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
+        page = browser.new_page(viewport={"width": 1500, "height": 1100}, base_url=stage.airflow.url)
+        page.set_default_timeout(PATIENCE_MS)
+        page.goto("/")
+        page.locator("input[name=username]").fill(stage.airflow.username)
+        page.locator("input[name=password]").fill(stage.airflow.password)
+        page.locator("[type=submit]").click()
+        page.wait_for_url(lambda url: "login" not in url)
+        yield page
+        browser.close()
+
+
+def expect(locator):
+    from playwright.sync_api import expect
+
+    return expect(locator)
+
+
+def task_page(show, task_id, map_index=None):
+    mapped = "" if map_index is None else f"/mapped/{map_index}"
+    return f"/dags/{show.run.dag_id}/runs/{quote(RUN_ID)}/tasks/{task_id}{mapped}"
+
+
+def open_tab(page, show, *task):
+    page.goto(f"{task_page(show, *task)}/plugin/volcano")
+    return page.frame_locator("iframe[title=Volcano]")
+
+
+def open_alone(page, show, task_id, map_index=-1):
+    """Without Airflow's page around it, which takes seconds to load."""
+    page.goto(f"/volcano/tab/{show.run.dag_id}/{task_id}/{map_index}/{quote(RUN_ID)}")
+    return page
+
+
+def test_the_tab_follows_a_gang_to_its_failed_rank_and_outlives_the_job(show, page):
+    name = eventually(lambda: show.run.xcom("gang", "job_name"))
+    page.goto(f"{task_page(show, 'gang')}/details")
+    link = page.get_by_role("link", name="Dashboard")
+    expect(link).to_have_attribute("href", f"https://grafana.example/?job={name}")
+
+    page.locator("a[href$='plugin/volcano']").click()
+    tab = page.frame_locator("iframe[title=Volcano]")
+    expect(tab.locator("#fates")).to_have_text("3 running")
+    show.scene.release()
+    expect(tab.locator("#title")).to_have_text(f"Failed{show.scene.namespace}/{name}")
+
+    eventually(lambda: show.run.status("gang").state in FINAL)
+    assert show.scene.cluster.get("jobs", name, show.scene.namespace) is None
+    tab = open_alone(page, show, "gang")
+    expect(tab.locator("#fates")).to_have_text("1 failed2 stopped")
+    pod, _, node, exit_code, _ = tab.locator("#pods tr.first td").all_inner_texts()
+    assert (pod.removesuffix("failed first")[-2:], exit_code) == ("-1", "42")
+    expect(tab.locator("#cause")).to_contain_text(f"on node {node}")
+    expect(tab.locator("#cause")).to_contain_text("What to try:")
+    expect(tab.locator("#cause pre")).to_contain_text(MARKUP)
+    assert tab.locator("img, #cause b").count() == 0
+    expect(tab.locator("#cause pre")).to_contain_text("the key is ***")
+
+
+def test_the_tab_says_why_a_job_waits_in_airflows_theme_and_keeps_a_cleared_try(show, page):
+    tab = open_tab(page, show, "waits")
+    expect(tab.locator("#cause code")).to_have_text("exceeds-queue")
+    expect(tab.locator("#queue")).to_contain_text(f"Queue {show.queue}")
+    expect(tab.locator("#queue")).to_contain_text("0 of 10mthis job needs 100m")
+    for scheme in ("dark", "light"):
+        page.emulate_media(color_scheme=scheme)
+        expect(tab.locator("html")).to_have_css("color-scheme", scheme)
+
+    first_job = tab.locator("h1").inner_text()
+    show.run.clear("waits")
+    expect(tab.locator("#tries [aria-pressed=true]")).to_have_text("Try 2")
+    expect(tab.locator("#cause code")).to_have_text("exceeds-queue")
+    expect(tab.locator("h1")).not_to_have_text(first_job)
+
+    def first_try_shows():
+        tab.get_by_role("button", name="Try 1").click()
+        return tab.locator("h1").all_inner_texts() == [first_job]
+
+    eventually(first_try_shows)
+    expect(tab.locator("#notice")).to_contain_text("ended before its job had a verdict")
+
+
+def test_each_try_of_each_mapped_task_has_its_own_view(show, page):
+    eventually(lambda: show.run.status("retried", 1).state in FINAL)
+    tab = open_tab(page, show, "retried", 1)
+    expect(tab.locator("#fates")).to_have_text("3 succeeded")
+    tab.get_by_role("button", name="Try 1").click()
+    expect(tab.locator("#cause")).to_contain_text("code 7")
+    expect(open_alone(page, show, "retried", 0).locator("#fates")).to_have_text("1 succeeded")
+
+
+def test_in_a_gang_of_500_the_first_failure_is_on_top_and_any_pod_can_be_found(show, page):
+    gang = MadeUpGang(500)
+    for index in range(500):
+        gang.pod(index, {317: exited(137, 8, "OOMKilled"), 40: exited(1, 9)}.get(index, running()))
+    eventually(lambda: show.run.status("retried", 0).state == "success")
+    entry = f"/dags/{show.run.dag_id}/dagRuns/{quote(RUN_ID)}/taskInstances/retried/xcomEntries/{view_key(2)}"
+    view = pack(view_of(Progress(gang.at(10), None, final=True)))
+    show.scene.rest.call("PATCH", entry, json={"value": view, "map_index": 0})
+
+    tab = open_alone(page, show, "retried", 0)
+    expect(tab.locator("#map span")).to_have_count(500)
+    names = tab.locator("#pods td:first-child")
+    assert names.all_text_contents()[:3] == ["worker-317failed first", "worker-40", "worker-0"]
+    tab.get_by_role("button", name="Show all 500").click()
+    expect(names).to_have_count(500)
+    tab.get_by_role("button", name="2 failed").click()
+    expect(names).to_have_count(2)
+    tab.get_by_title("worker-49: stopped").click()
+    expect(names).to_have_text(["worker-49"])
+
+
+def test_the_connection_form_hides_the_kubeconfig_and_its_test_names_what_is_missing(
+    stage, page, proxy, namespace
+):
+    conn_id = fresh_name("form")
+    kubeconfig = json.dumps(yaml.safe_load(proxy.kubeconfig.read_text()))
+    values = {"kube_config": kubeconfig, "namespace": namespace, "queue_name": "not-there"}
+    if stage.rest.v3:
+        page.goto(f"/connections?name_pattern={conn_id}")
+        page.get_by_role("button", name="Add Connection").click()
+        form, prefix = page.get_by_role("dialog"), "element_"
+        form.locator("[name=connection_id]").fill(conn_id)
+        form.get_by_role("combobox").fill("Volcano")
+        page.get_by_role("option", name="Volcano").click()
+        expect(form.locator("[name=login]")).to_be_hidden()
+        if compat.AIRFLOW >= (3, 2):
+            form.locator("[name=port]").fill("0")
+        form.get_by_role("button", name="Extra Fields", exact=True).click()
+    else:
+        page.goto("/connection/add")
+        form, prefix = page.locator("#model_form"), "extra__volcano__"
+        form.locator("#conn_id").fill(conn_id)
+        form.locator("#conn_type").select_option("volcano", force=True)
+        expect(form.locator("#login")).to_be_hidden()
+    for name, value in values.items():
+        form.locator(f"[name={prefix}{name}]").fill(value)
+    expect(form.locator(f"[name={prefix}kube_config]")).to_have_attribute("type", "password")
+
+    if stage.rest.v3:
+        form.get_by_role("button", name="Save").click()
+        test = page.get_by_role("row").filter(has_text=conn_id).get_by_role("button", name="Test Connection")
+    else:
+        test = page.locator("#test-connection")
+    with page.expect_response("**/connections/test") as asked:
+        test.click()
+    assert asked.value.json() == {"status": False, "message": "There is no queue not-there."}
+
+
+@pytest.mark.skipif(compat.HAS_TABS, reason="The tab's test follows the link too.")
+def test_with_no_tab_a_running_task_still_has_its_link(scene):
+    extra = {
+        "kube_config_path": str(scene.proxy.kubeconfig),
+        "dashboard_url": "https://grafana.example/{name}",
+    }
+    scene.start(deferrable=True, extra=extra)
+    job = scene.followed()
+    links = scene.rest.call("GET", f"/dags/{scene.dag_id}/dagRuns/run/taskInstances/{TASK}/links")
+    assert links.get("extra_links", links) == {"Dashboard": f"https://grafana.example/{job.name}"}
+    scene.release()
+    scene.ends("success")
+
+
+@pytest.mark.parametrize("route", ["view", "tab"])
+def test_only_a_user_who_may_read_the_dag_is_answered(show, stage, route):
+    if route == "tab" and stage.airflow.version == "3.1.0":
+        pytest.skip("A frame can't show a login here, so the page, which holds no data, is open.")
+    passwords = json.loads((stage.airflow.home / "passwords.json").read_text())
+    path = f"/volcano/{route}/{show.run.dag_id}/gang/-1/{quote(RUN_ID)}"
+    with httpx.Client(base_url=stage.airflow.url, trust_env=False, timeout=180) as client:
+        statuses = {"logged out": client.get(path).status_code}
+        for user in ("nobody", "admin"):
+            login = client.post("/auth/token", json={"username": user, "password": passwords[user]})
+            answer = client.get(path, headers={"Authorization": f"Bearer {login.json()['access_token']}"})
+            statuses[user] = answer.status_code
+    assert statuses == {"logged out": 401, "nobody": 403, "admin": 200}
+    assert show.secret not in answer.text
