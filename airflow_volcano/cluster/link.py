@@ -27,6 +27,12 @@ class Link(Client):
         super().__init__(access)
         self._watches: dict[Topic[Any], tuple[Watch[Any], asyncio.Task[None]]] = {}
         self._answers: dict[Hashable, tuple[float, asyncio.Task[Any]]] = {}
+        self._turnstile = asyncio.Lock()
+
+    async def take_turn(self) -> None:
+        """A thousand followers that wake together go on one by one, so that the event loop never stalls."""
+        async with self._turnstile:
+            await asyncio.sleep(0)
 
     @contextmanager
     def listen(self, topic: Topic[T], key: str, listener: Listener[T]) -> Iterator[Watch[T]]:

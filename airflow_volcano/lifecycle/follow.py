@@ -70,6 +70,7 @@ class Follower:
 
     async def run(self) -> Outcome:
         concluded = False
+        await self._link.take_turn()
         with self._lookout:
             try:
                 outcome = await self._conclude(await self._verdict())
@@ -152,6 +153,7 @@ class Follower:
             cause = rough
             with suppress(asyncio.TimeoutError):
                 around = await asyncio.wait_for(surroundings(self._link, self._ref.namespace), 5)
+                await self._link.take_turn()
                 cause = why_waiting(self._lookout.snapshot(), around) or rough
             if self._cause is None or cause.key != self._cause.key:
                 text = harmless(str(cause), self._secrets)

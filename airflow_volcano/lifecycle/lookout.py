@@ -78,6 +78,7 @@ class Lookout(ExitStack):
         finally:
             if timer:
                 timer.cancel()
+        await self._link.take_turn()
         self._news.clear()
         fresh, self._fresh = self._fresh, False
         return fresh

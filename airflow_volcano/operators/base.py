@@ -132,7 +132,7 @@ class VolcanoBaseOperator(TemplatedOperator):
             self.log.warning("Pod %s wrote nothing to %s, so the task returns None.", result.pod, where)
             return None
         try:
-            return json.loads(result.text)
+            return json.loads(result.text, parse_constant=_refuse_constant)
         except ValueError as error:
             raise JobFailedError(f"{where} of {result.pod} is not JSON: {error}.", "bad-result") from None
 
@@ -197,3 +197,8 @@ def _redacted(value: Any) -> Any:
     if isinstance(value, list):
         return [_redacted(inner) for inner in value]
     return compat.redact(value)
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    """Python writes NaN and Infinity, but they are not JSON, and XCom can't hold them."""
+    raise ValueError(f"it holds {name}")

@@ -75,6 +75,11 @@ def test_rank_zeros_file_is_the_return_value(start):
     assert start(script, replicas=2, framework="pytorch", do_xcom_push=True).result() == {"rank": 0}
 
 
+def test_a_loss_that_is_not_a_number_is_no_result(start_deferred):
+    error = start_deferred("echo [NaN] > /airflow/xcom/return.json", do_xcom_push=True).failure()
+    assert (error.code, "it holds NaN" in str(error)) == ("bad-result", True)
+
+
 @pytest.mark.parametrize(
     ("action", "script", "kept"),
     [
