@@ -144,7 +144,9 @@ class Rest:
     def has_dag(self, dag_id):
         for filename, trace in self.rows("SELECT filename, stacktrace FROM import_error"):
             assert not filename.endswith(f"{dag_id}.py"), trace
-        return bool(self.rows("SELECT 1 FROM serialized_dag WHERE dag_id = :id", id=dag_id))
+        return bool(
+            self.rows("SELECT 1 FROM serialized_dag JOIN dag USING (dag_id) WHERE dag_id = :id", id=dag_id)
+        )
 
     def add_connection(self, conn_id, extra, conn_type="volcano"):
         body = {"connection_id": conn_id, "conn_type": conn_type, "extra": json.dumps(extra)}
@@ -201,6 +203,10 @@ class Run:
         self._rest.call("PATCH", self._path, json={"state": state})
 
     def clear(self, task_id):
+        if not self._rest.v3:
+            # Its endpoint for one task forgets to save a running task's new state. So clear the whole run.
+            self._rest.call("POST", f"{self._path}/clear", json={"dry_run": False})
+            return
         body = {
             "dag_run_id": self.run_id,
             "task_ids": [task_id],

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.live.rig import AIRFLOW
 from tests.live.scene import TASK, both_modes, eventually
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(1500)]
@@ -21,6 +22,8 @@ def test_marking_the_task_removes_its_job_and_keeps_the_log(scene, deferrable, s
 
 @both_modes
 def test_marking_the_task_while_it_submits_removes_the_job(scene, deferrable):
+    if deferrable and AIRFLOW < (3, 0):
+        pytest.skip("Airflow 2 overwrites the mark when the task defers")
     held = scene.proxy.hold(method="POST", path="/jobs$", forwarded=True)
     scene.start(deferrable=deferrable)
     scene.until(lambda: held.held and scene.jobs)

@@ -80,8 +80,9 @@ def times_out_across_the_restart(scene, deferrable, code):
         back = time.time()
     eventually(lambda: scene.status.state in FINAL and job.stopped_at)
     assert scene.status.state == "failed"
-    # If the restart takes a minute longer than the limit, it is Airflow that times the trigger out.
-    eventually(lambda: re.search(rf"\[{code}\]|Trigger(/execution)? timeout", scene.log()))
+    # Airflow times the trigger out itself: version 2 at the limit, and 3 a minute after it.
+    by_airflow = "Trigger(/execution)? timeout" if AIRFLOW >= (3, 0) else "AirflowTaskTimeout"
+    eventually(lambda: re.search(rf"\[{code}\]|{by_airflow}", scene.log()))
     late = job.stopped_at - max(job.created_at + LIMIT, back)
     scene.story.append(f"{code}: stopped {late:+.1f} s from the limit")
     # A clock that began again with the triggerer would be late by two thirds of the limit or more.
