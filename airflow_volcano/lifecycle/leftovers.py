@@ -54,7 +54,9 @@ class Scope:
     def of(
         cls, namespace: str | None, queue: str | None, older_than: timedelta | str, include_unowned: bool
     ) -> Scope:
-        return cls(namespace, queue or None, parse_age(older_than), include_unowned)
+        if queue is not None and not str(queue).strip():
+            raise SpecError("The queue's name is empty. Name a queue, or leave it out to sweep them all.")
+        return cls(namespace, queue, parse_age(older_than), include_unowned)
 
 
 def parse_age(age: object) -> float:
@@ -168,25 +170,32 @@ def _decide_job(
 ) -> Decision | None:
     ended = job.at_rest and not live
     if identity.dag_id:
-        decision = _decide_by_task(identity, age, states, scope)
+        decision = _decide_by_task(identity, age, states, scope, idle=ended)
     elif ended and not _suspended(job):
         decision = "would delete", f"VolcanoHook submitted it, and it is {job.phase}."
     else:
         return None
-    if decision and decision[0] == "would delete" and (ended or OUTLIVES_TASK in job.marks):
-        return _past_age(age, scope, f"{decision[1]} It was kept.")
+    if decision and decision[0] == "would delete":
+        if ended:
+            return _past_age(age, scope, f"{decision[1]} It was kept.")
+        if OUTLIVES_TASK in job.marks:
+            return "left", f'{decision[1]} With on_kill_action="keep_job", it may run to its end.'
     return decision
 
 
-def _decide_by_task(identity: Identity, age: float, states: States, scope: Scope) -> Decision | None:
+def _decide_by_task(
+    identity: Identity, age: float, states: States, scope: Scope, *, idle: bool
+) -> Decision | None:
     index = f"[{identity.map_index}]" if identity.map_index >= 0 else ""
     task = f"{identity.task_id}{index} of DAG {identity.dag_id}, run {identity.run_id},"
     match state := states[identity.key]:
         case Unknown(why):
             return "left", f"Nothing proves that task {task} is over: {why}."
         case _ if state == DELETED:
-            # Or it belongs to another Airflow that has the same DAG and was given no instance_name.
-            return _past_age(age, scope, f"Task {task} is not in Airflow any more.")
+            why = f"Task {task} is not in this Airflow."
+            if identity.instance == "default" and not idle:
+                return "left", f"{why} It may be in another one, since [volcano] instance_name isn't set."
+            return _past_age(age, scope, why)
         case _ if state in FINAL_STATES:
             return "would delete", f"Task {task} ended as {state}."
     return None
@@ -202,7 +211,7 @@ def _groups(survey: Survey, states: States, scope: Scope, going: set[str]) -> It
         if group.owner_uid:
             decision = _decide_by_owner(group, survey.owners[group.owner_uid]) if group.uid in idle else None
         elif identity and identity.dag_id:
-            decision = _decide_by_task(identity, age, states, scope)
+            decision = _decide_by_task(identity, age, states, scope, idle=group.admitted and not pods)
             if decision and decision[0] == "would delete" and pods:
                 decision = "left", f"{decision[1]} Its pods have to end, or be deleted, first."
         elif not group.ours and group.uid in idle:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from airflow_volcano.lifecycle.pod_group import Member
 
 _PLACING = ("queue_name", "priority_class_name", "network_topology")
+_STOPPED = "The task was stopped before its gang had started."
+_SWEEP = "`airflow-volcano sweep` finds a group that still holds quota."
 
 
 class VolcanoPodGroup(compat.TaskGroup):
@@ -120,6 +122,7 @@ class CreatePodGroupOperator(compat.BaseOperator):
         self.network_topology = network_topology
         self.schedule_timeout_seconds = limit = schedule_timeout_seconds
         self._stop: Callable[[], object] | None = None
+        self._killed = False
         if limit is not None and not (isinstance(limit, int | float) and limit > 0):
             raise SpecError(f"schedule_timeout_seconds is {limit!r}, but must be a positive number.")
         self._placement([name for name in _PLACING if is_settled(getattr(self, name))])
@@ -141,20 +144,29 @@ class CreatePodGroupOperator(compat.BaseOperator):
             forming = blocking.start(formation.run(placement, self.schedule_timeout_seconds))
             self._stop = lambda: (forming.cancel(), blocking.start(formation.withdraw()).result(30))
             try:
+                if self._killed:
+                    forming.cancel()
                 forming.result()
+                # Airflow 3 tells a task of a mark only at its next heartbeat, and this one is short.
+                if self._killed or compat.was_stopped(context["ti"]):
+                    raise VolcanoError(_STOPPED)
                 context["ti"].xcom_push(key="pod_group_name", value=name)
                 context["ti"].xcom_push(key="pod_group_namespace", value=members[0].namespace)
             except BaseException:
                 # Airflow runs no teardown after a setup that failed.
                 stopped = forming.cancelled()
-                self.on_kill()
+                try:
+                    self._stop()
+                except Exception as error:
+                    self.log.warning("PodGroup %s may be left. %s %r", name, _SWEEP, error)
                 if stopped:
-                    raise VolcanoError("The task was stopped before its gang was let in.") from None
+                    raise VolcanoError(_STOPPED) from None
                 raise
             finally:
                 self._stop = None
 
     def on_kill(self) -> None:
+        self._killed = True
         if self._stop:
             with suppress(Exception):
                 self._stop()
@@ -169,10 +181,17 @@ class CreatePodGroupOperator(compat.BaseOperator):
     def _gather(self, name: str, context: Context) -> list[Member]:
         tasks: list[Any] = [self.dag.get_task(task_id) for task_id in self.members]
         _check_independent(tasks)
+        before = {self.task_id, *self.get_flat_relative_ids(upstream=True)}
+        for task in tasks:
+            if later := sorted(task.upstream_task_ids - before):
+                raise SpecError(
+                    f"{task.task_id} waits for {later[0]}, but the rest of its gang doesn't. "
+                    f"Put {later[0]} before the whole VolcanoPodGroup."
+                )
         operators = {task: list(instances(task, name, context)) for task in tasks}
         _check_slots(operators, self.dag.max_active_tasks)
         if context["ti"].try_number > 1:
-            _check_none_has_ended(operators, context["ti"])
+            _check_none_has_started(operators, context["ti"])
         members = [member_of(each, name, self.scheduler_name) for task in tasks for each in operators[task]]
         if not any(member.replicas for member in members):
             raise compat.AirflowSkipException("The gang has no pods in this run.")
@@ -232,14 +251,15 @@ def _check_slots(operators: Mapping[Any, Sequence[Any]], max_active_tasks: int) 
             raise SpecError(f"The gang needs {count} tasks to run at once, but {what} is {limit}. Raise it.")
 
 
-def _check_none_has_ended(operators: Mapping[Any, Sequence[Any]], ti: Any) -> None:
+def _check_none_has_started(operators: Mapping[Any, Sequence[Any]], ti: Any) -> None:
     """Clearing one member clears the setup too, but not the other members."""
     for task, each in operators.items():
         for index in range(len(each)) if is_mapped(task) else [ti.map_index]:
             with suppress(LookupError):
                 state = compat.task_state(ti.dag_id, task.task_id, ti.run_id, index)
-                if state in ("success", "failed", "skipped", "upstream_failed"):
+                if state in ("running", "deferred", "success", "failed", "skipped", "upstream_failed"):
                     raise SpecError(
-                        f"{task.task_id} has ended and won't start again, so the gang would never be "
-                        "whole. Clear the whole VolcanoPodGroup, not single tasks of it."
+                        f"{task.task_id} is in state {state} and won't start again, so the gang would never "
+                        "be whole. Clear the whole VolcanoPodGroup, not single tasks of it. "
+                        f"Until then no teardown runs. {_SWEEP}"
                     )

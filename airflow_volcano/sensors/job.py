@@ -73,7 +73,7 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
             # With its UID, a triggerer that restarts can't mistake a later namesake for it.
             found = hook.get_job(self.name, namespace)
             job = plain(JobRef.of(found)) if found else {"namespace": namespace, "name": self.name}
-            self._defer(job, hook.target.conn_id, plain(self._rules()), setbacks=0)
+            self._defer(job, hook.target.conn_id, plain(self._rules()))
 
     def poke(self, context: Context) -> bool:
         """Follows the job to its end. With `mode="reschedule"`, only a job that has ended already."""
@@ -96,14 +96,10 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
         import msgspec
 
         from airflow_volcano.lifecycle.records import JobRef, Outcome
-        from airflow_volcano.operators.run import MOST_SETBACKS
 
         job = event["job"]
         name = f"{job['namespace']}/{job['name']}"
         if error := event.get("error"):
-            if error["may_pass"] and event["setbacks"] < MOST_SETBACKS:
-                self.log.warning("The trigger lost job %s, and starts again. %s", name, error["message"])
-                self._defer(job, event["volcano_conn_id"], event["rules"], event["setbacks"] + 1)
             with airflow_errors():
                 raise VolcanoError(f"The triggerer could not follow job {name}. {error['message']}")
         if "outcome" in event:
@@ -142,14 +138,12 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
             on_finish=None,
         )
 
-    def _defer(
-        self, job: dict[str, Any], conn_id: str | None, rules: dict[str, Any], setbacks: int
-    ) -> NoReturn:
+    def _defer(self, job: dict[str, Any], conn_id: str | None, rules: dict[str, Any]) -> NoReturn:
         from airflow_volcano.operators.run import BACKSTOP
         from airflow_volcano.triggers.named_job import VolcanoNamedJobTrigger
 
         self.defer(
-            trigger=VolcanoNamedJobTrigger(job, conn_id, rules, setbacks),
+            trigger=VolcanoNamedJobTrigger(job, conn_id, rules),
             method_name="execute_complete",
             timeout=timedelta(seconds=max(rules["deadline"] - time.time(), 0)) + BACKSTOP,
         )

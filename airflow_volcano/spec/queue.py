@@ -95,7 +95,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "parent": _name,
     "weight": _at_least(1),
     "priority": _at_least(0),
-    "reclaimable": _one_of(True, False),
+    "reclaimable": lambda value: _one_of(True, False)({"True": True, "False": False}.get(str(value), value)),
     "state": _one_of("open", "closed"),
     **dict.fromkeys(("capability", "guarantee", "deserved"), _quantities),
 }

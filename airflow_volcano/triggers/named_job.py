@@ -9,7 +9,7 @@ import msgspec
 from airflow.triggers.base import TriggerEvent
 
 from airflow_volcano.cluster.link import connect
-from airflow_volcano.errors import BusyError, UnauthorizedError, UnreachableError, VolcanoError
+from airflow_volcano.errors import VolcanoError
 from airflow_volcano.hooks.connection import Target
 from airflow_volcano.lifecycle.arrival import arrival
 from airflow_volcano.lifecycle.records import Rules, log_to
@@ -30,8 +30,7 @@ class VolcanoNamedJobTrigger(VolcanoJobTrigger):
                 async with connect((await Target.exactly(self.volcano_conn_id)).access) as link:
                     ref = await arrival(link, job["namespace"], job["name"], rules, emit)
             except VolcanoError as error:
-                passing = isinstance(error, BusyError | UnauthorizedError | UnreachableError)
-                ref, event["error"] = None, {"message": str(error), "may_pass": passing}
+                ref, event["error"] = None, {"message": str(error)}
             if ref is None:
                 yield TriggerEvent(event)
                 return

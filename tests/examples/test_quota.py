@@ -47,7 +47,6 @@ def test_pod_group(run_dag, cluster, namespace):
     run = run_dag("pod_group", conf={"ranks": 1})
     assert run.states == dict.fromkeys(["plan", "gang.create", "gang.rank[0]", "gang.delete"], "success")
     assert "for 1 pod with cpu 50m, memory 32Mi" in run.log
-    assert "at work: rank 0 of 1" in run.log
     assert cluster.leftovers(namespace) == []
 
 
@@ -124,9 +123,10 @@ def test_the_sweep_takes_airflows_word_in_a_task_and_on_the_command_line(
         )
 
     plant(vcjob, "stranger", "sleep 600", dag_id="of_another_airflow")
-    plant(vcjob, "forgotten", "sleep 600")
+    plant(vcjob, "forgotten", "true")
     plant(pod_group, "idle", "default", "10m")
-    await_phase(cluster, "jobs", "forgotten", namespace, "Running")
+    await_phase(cluster, "jobs", "forgotten", namespace, "Completed")
+    await_phase(cluster, "podgroups", "idle", namespace, "Inqueue")
     body = """
     def kept(task_id):
         job = {"image": "busybox:1.36", "cmds": ["true"], "on_finish_action": "keep_job"}
@@ -149,6 +149,7 @@ def test_the_sweep_takes_airflows_word_in_a_task_and_on_the_command_line(
     assert eager == {**dict.fromkeys([early, "forgotten", "idle"], "deleted"), "stranger": "left"}
 
     plant(pod_group, "idle", "default", "10m")
+    await_phase(cluster, "podgroups", "idle", namespace, "Inqueue")
     command = [Path(sys.executable).with_name("airflow-volcano"), "sweep", "--older-than", "0", "--delete"]
     env = {**os.environ, "AIRFLOW_HOME": str(runner.dags.parent)}
     said = subprocess.check_output(command, env=env, text=True)

@@ -76,8 +76,21 @@ def test_an_unknown_state_proves_nothing_at_any_age():
 
 
 def test_a_task_that_was_deleted_counts_only_past_the_age():
-    assert actions(DELETED, jobs=[job()]) == ["left j"]
-    assert actions(DELETED, HOUR, jobs=[job()]) == ["would delete j"]
+    assert actions(DELETED, jobs=[job("Failed")]) == ["left j"]
+    assert actions(DELETED, HOUR, jobs=[job("Failed")]) == ["would delete j"]
+
+
+def test_work_whose_task_is_missing_goes_only_if_this_airflow_has_a_name():
+    objects = {"jobs": [job()], "groups": [group("Pending", identity=TASK)]}
+    assert actions(DELETED, HOUR, **objects) == ["left j", "left g"]
+    named = Identity("production", "etl", "train", "run", -1, 1, 0)
+    survey = Survey("production", seconds(NOON) + HOUR, [job(identity=named)])
+    assert [each.action for each in findings(survey, {named.key: DELETED}, Scope("ml"))] == ["would delete"]
+
+
+def test_an_empty_queue_name_does_not_widen_the_sweep():
+    with pytest.raises(SpecError, match="name is empty"):
+        Scope.of("ml", "", "1h", False)
 
 
 def test_a_kept_job_ages_from_its_end():
@@ -86,11 +99,12 @@ def test_a_kept_job_ages_from_its_end():
     assert actions(age=11 * HOUR, jobs=kept) == ["would delete j"]
 
 
-def test_a_job_that_was_to_outlive_its_task_counts_as_kept():
+def test_a_job_that_was_to_outlive_its_task_runs_to_its_end():
     kept = job()
     kept["metadata"]["annotations"]["airflow-volcano/outlives-task"] = "true"
-    assert actions(jobs=[kept], live_pods=[pod_of_job()]) == ["left j"]
-    assert actions(age=HOUR, jobs=[kept], live_pods=[pod_of_job()]) == ["would delete j"]
+    assert actions(age=999 * HOUR, jobs=[kept], live_pods=[pod_of_job()]) == ["left j"]
+    kept["status"]["state"]["phase"] = "Completed"
+    assert actions(age=HOUR, jobs=[kept]) == ["would delete j"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from airflow.providers.cncf.kubernetes.operators.job import KubernetesJobOperator
@@ -43,6 +44,8 @@ class Gang:
         operator = self.dag.get_task(f"gang.{task_id}").prepare_for_execution()
         vars(operator).update(arguments)
         context = {"dag": self.dag, "run_id": "manual__1", "params": {"cpu": "30m"}}
+        # Each start is another try, which Airflow 2 tells by the DAG run and Airflow 3 by the task instance.
+        context["dag_run"] = SimpleNamespace(id=fresh_name("run"))
         return Try(operator, context, **instance)
 
     def create(self, **instance):
@@ -170,7 +173,7 @@ def test_a_setup_that_is_killed_leaves_no_group(gang, cluster, namespace, full_q
     setup.wait_for("Created PodGroup")
     setup._worker.on_kill()
     assert cluster.leftovers(namespace) == ["podgroups/hog"]
-    assert "stopped before its gang was let in" in str(setup.failure())
+    assert "stopped before its gang had started" in str(setup.failure())
 
 
 def test_a_later_try_replaces_the_group_even_if_a_reply_is_lost(gang, cluster, namespace, proxy):
@@ -232,6 +235,13 @@ def test_pods_that_were_to_be_kept_on_a_kill_are_waited_for(gang, cluster, names
     cluster.delete("pods", "kept", namespace)
     teardown.result()
     assert cluster.leftovers(namespace) == []
+
+
+def test_a_dependency_of_one_member_alone_is_refused(gang):
+    with VolcanoPodGroup("gang"):
+        first = member()
+    compat.task(task_id="prepare")(lambda: None)() >> first
+    assert "gang.a waits for prepare, but the rest of its gang doesn't" in str(gang.start("create").failure())
 
 
 def two_namespaces():

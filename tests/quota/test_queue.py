@@ -31,7 +31,7 @@ def test_a_queue_is_created_open_and_a_second_run_writes_nothing(ensure, proxy):
         "deserved": {"cpu": "20m"},
         "guarantee": {"cpu": "10m"},
     }
-    made = ensure(weight="{{ params.n }}", reclaimable=False, priority=0, **amounts)
+    made = ensure(weight="{{ params.n }}", reclaimable="{{ params.n < 3 }}", priority=0, **amounts)
     assert made["status"]["state"] == "Open"
     assert (made["spec"]["weight"], made["spec"]["reclaimable"]) == (3, False)
     assert made["spec"]["guarantee"] == {"resource": {"cpu": "10m"}}
