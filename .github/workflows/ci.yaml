@@ -28,11 +28,25 @@ jobs:
           ref: ${{ env.VOLCANO_VERSION }}
           sparse-checkout: config/crd
           path: volcano
-      - name: Gather Volcano's CRDs
+      - uses: actions/checkout@v4
+        with:
+          repository: ray-project/kuberay
+          ref: v1.7.0
+          sparse-checkout: ray-operator/config/crd
+          path: kuberay
+      - uses: actions/checkout@v4
+        with:
+          repository: kubeflow/trainer
+          ref: v2.3.0
+          sparse-checkout: manifests/base/crds
+          path: trainer
+      - name: Gather the CRDs
         run: |
           mkdir "$RUNNER_TEMP/crds"
           cp volcano/config/crd/{volcano,jobflow}/bases/*.yaml "$RUNNER_TEMP/crds"
-          rm -rf volcano
+          cp kuberay/ray-operator/config/crd/bases/ray.io_rayjobs.yaml "$RUNNER_TEMP/crds"
+          cp trainer/manifests/base/crds/trainer.*.yaml "$RUNNER_TEMP/crds"
+          rm -rf volcano kuberay trainer
       - uses: actions/setup-python@v5
         with:
           python-version: |
