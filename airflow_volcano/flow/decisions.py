@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 
 from airflow_volcano.flow.expressions import Expression
 from airflow_volcano.flow.plan import Plan
-from airflow_volcano.flow.steps import as_item
+from airflow_volcano.flow.steps import Switch, as_case
 
 #: `blocked` is a step that a failure before it kept from running. To an expression it is `skipped`.
 State = Literal["success", "failed", "skipped", "blocked"]
@@ -33,19 +33,15 @@ def evaluate(expression: Expression, progress: Progress) -> Any:
 
 def why_skip(plan: Plan, name: str, progress: Progress) -> str | None:
     """None if the step is to run."""
-    step, parents = plan.steps[name], plan.parents[name]
-    if plan.may_follow_a_failure(name):
-        if failures := unhandled(plan, plan.ancestors[name], progress, expected=step.watched):
-            return f"{failures[0]}."
-        # A step that asks how another has ended must not be held back by that very ending.
-        asked = {each for each in step.watched if progress.state(each) != "success"}
-        if parents and not any(
-            progress.state(parent) == "success" or asked & {parent, *plan.ancestors[parent]}
-            for parent in parents
-        ):
-            return "No step before it has succeeded."
+    step = plan.steps[name]
+    if plan.may_follow_a_failure(name) and (
+        failures := unhandled(plan, plan.ancestors[name], progress, expected=step.watched)
+    ):
+        return f"{failures[0]}."
     if reason := _not_chosen(plan, name, progress):
         return reason
+    if not _reached(plan, name, progress):
+        return "No step before it has succeeded."
     if step.condition and not evaluate(step.condition, progress):
         return f"Its condition is false: {step.condition.text}"
     return None
@@ -56,14 +52,26 @@ def unhandled(
 ) -> list[str]:
     """A failure is handled by a step whose `if` reads its state, and that then succeeds."""
     states = {name: progress.state(name) for name in plan.steps if name in among}
-    if any(state == "blocked" and not plan.parents[name] for name, state in states.items()):
+    failed = [name for name, state in states.items() if state == "failed"]
+    if any(state == "blocked" and plan.ancestors[name].isdisjoint(failed) for name, state in states.items()):
         return ["A task before the flow has failed"]
-    handled = {each for name in states if states[name] == "success" for each in plan.steps[name].watched}
-    return [
-        f"Step {name} has failed, and no step has handled that"
-        for name, state in states.items()
-        if state == "failed" and name not in handled and name not in expected
-    ]
+    handled = set(expected)
+    for name in reversed(states):
+        # The fallback of a fallback handles both failures.
+        if states[name] == "success" or (name in failed and name in handled):
+            handled.update(plan.steps[name].watched)
+    return [f"Step {name} has failed, and no step has handled that" for name in failed if name not in handled]
+
+
+def _reached(plan: Plan, name: str, progress: Progress) -> bool:
+    """Whether the step is on a branch that was taken. What it only reads counts if it names nothing else."""
+    step = plan.steps[name]
+    before = [*(each.name for each in plan.switches_to(name)), *step.depends_on] or plan.parents[name]
+    # A step that asks how another has ended must not be held back by that very ending.
+    asked = {each for each in step.watched if progress.state(each) != "success"}
+    return not before or any(
+        progress.state(each) == "success" or asked & {each, *plan.ancestors[each]} for each in before
+    )
 
 
 def _not_chosen(plan: Plan, name: str, progress: Progress) -> str | None:
@@ -72,10 +80,20 @@ def _not_chosen(plan: Plan, name: str, progress: Progress) -> str | None:
         if step.switch is None or progress.state(step.name) != "success":
             reason = f"Step {step.name}, whose switch could choose it, has not succeeded."
             continue
-        value = as_item(evaluate(step.switch.value, progress))
-        chosen = set(step.switch.cases.get(value, step.switch.default))
-        # One case may lead straight to the step in which the others end.
-        if chosen & {name, *plan.ancestors[name]}:
+        value = as_case(evaluate(step.switch.value, progress))
+        chosen = step.switch.cases.get(value, step.switch.default)
+        if name in chosen or _leading_to(plan, name, step.switch).intersection(chosen):
             return None
         reason = f"The switch of step {step.name} has the value {value:.200}."
     return reason
+
+
+def _leading_to(plan: Plan, name: str, switch: Switch) -> set[str]:
+    """The steps whose choice is also this one's: one case may go straight to where the others end.
+
+    That leaves out a step with a switch of its own to decide it, and one that some case lists beside it.
+    """
+    deciding = {step.name for step in plan.switches_to(name)}
+    targets = set(plan.steps[name].depends_on) - deciding
+    beside = (names for names in (*switch.cases.values(), switch.default) if name in names)
+    return targets.union(*(plan.ancestors[each] for each in targets)).difference(deciding, *beside)

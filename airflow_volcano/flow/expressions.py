@@ -67,7 +67,11 @@ class Expression:
 
 def _plain(value: Any) -> Any:
     """Filters give generators, and `range` a range. What is undefined raises its own error here."""
-    return list(value) if isinstance(value, Undefined | Iterator | range) else as_text(value)
+    if isinstance(value, Undefined | Iterator | range):
+        return list(value)
+    if callable(value):
+        raise TypeError(f"there is no key {getattr(value, '__name__', value)}, only a method of that name")
+    return as_text(value)
 
 
 def _lookup(node: nodes.Node) -> tuple[nodes.Node | None, object]:

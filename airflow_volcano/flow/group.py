@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -62,13 +61,15 @@ class _Builder:
                 chain = self._tasks_of(step)
             except SpecError as error:
                 raise SpecError(*(f"step {name}: {problem}" for problem in error.problems)) from None
-            chain[0].set_upstream([tasks[parent] for parent in sorted(plan.parents[name])])
+            # Airflow marks a task as failed upstream while others before it still run, so a step that goes
+            # on after a failure has to wait for each of those itself. So has the verdict.
+            before = plan.ancestors[name] if plan.may_follow_a_failure(name) else plan.parents[name]
+            chain[0].set_upstream([tasks[each] for each in sorted(before)])
             tasks[name], self._ids[name] = chain[-1], [task.task_id for task in chain]
         if plan.branches:
             verdict = VolcanoFlowVerdictOperator(
                 task_id=self._free(VERDICT), trigger_rule="all_done", **self._aide
             )
-            # All of them: a step can be marked as failed upstream while another before it still runs.
             verdict.set_upstream(list(tasks.values()))
         return tasks
 
@@ -104,7 +105,7 @@ class _Builder:
             **step.retry_arguments,
             "task_id": step.name,
             "step": step.name,
-            "job_name": re.sub("[_.]", "-", f"{self._name}-{step.name}").lower(),
+            "job_name": f"{self._name}-{step.name}",
             "step_patch": step.patch,
             "step_retry_policy": step.retry_policy,
         }

@@ -101,6 +101,12 @@ def as_item(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def as_case(value: object) -> str:
+    """A case's key and a switch's value match if this is the same. YAML spells true in several ways."""
+    text = as_item(value)
+    return text.lower() if text.lower() in ("true", "false", "null") else text
+
+
 def fields_of(value: object, known: Collection[str], origin: str) -> Obj:
     """A mapping without its blank fields. Refuses any field but the `known`."""
     if not isinstance(value, dict):
@@ -165,7 +171,7 @@ def _switch(value: object, origin: str) -> Switch:
         raise SpecError(f"{origin}: needs a value, and cases that map each value to the steps that follow")
     return Switch(
         Expression.of(raw["value"], f"{origin}.value"),
-        {case: _names(names or [], f"{origin}.cases.{case}") for case, names in cases.items()},
+        {as_case(case): _names(names or [], f"{origin}.cases.{case}") for case, names in cases.items()},
         _names(raw.get("default", []), f"{origin}.default"),
     )
 

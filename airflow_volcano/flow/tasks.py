@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -32,7 +33,7 @@ _INTERRUPTIONS = frozenset(
 class VolcanoFlowStepOperator(VolcanoJobOperator):
     """One job of a flow. With a `layout`, it first decides whether its step runs at all."""
 
-    template_fields: Sequence[str] = (*VolcanoJobOperator.template_fields, "step_patch")
+    template_fields: Sequence[str] = (*VolcanoJobOperator.template_fields, "job_name", "step_patch")
 
     def __init__(
         self,
@@ -63,7 +64,8 @@ class VolcanoFlowStepOperator(VolcanoJobOperator):
     def request(self, context: Context | None, hook: VolcanoHook) -> vcjob.JobRequest:
         request = super().request(context, hook)
         # Named as Volcano names it, since a template may spell that name in a host name.
-        job = merge((request.documents or [])[0], {"metadata": {"name": self.job_name}})
+        name = re.sub("[_.]", "-", self.job_name).lower()
+        job = merge((request.documents or [])[0], {"metadata": {"name": name}})
         if not self.step_patch:
             return replace(request, documents=[job])
         return replace(

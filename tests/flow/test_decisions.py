@@ -39,7 +39,7 @@ def test_a_switch_chooses_one_case_or_the_default(value, chosen):
     assert [n for n in "xyj" if runs(SWITCH, n, params={"v": value}, s="success")] == [chosen]
 
 
-@pytest.mark.parametrize(("case", "value"), [(1, 1), (1, "1"), ("1", 1), (True, True), ("false", False)])
+@pytest.mark.parametrize(("case", "value"), [(1, 1), (1, "1"), ("1", 1), (True, True), ("False", False)])
 def test_a_case_matches_a_value_that_is_spelt_the_same_and_runs_on_to_the_join(case, value):
     switch = {"value": "params.v", "cases": {case: ["x"], "go": ["j"]}}
     plan = plan_of(s=("", {"switch": switch}), x=("", {}), j=("x", {}))
@@ -49,6 +49,47 @@ def test_a_case_matches_a_value_that_is_spelt_the_same_and_runs_on_to_the_join(c
 
 def test_a_switch_that_was_skipped_chooses_nothing():
     assert not runs(SWITCH, "y", params={"v": "other"}, s="skipped")
+
+
+def test_a_case_that_lists_part_of_another_runs_only_that_part():
+    switch = {"value": "params.v", "cases": {"staging": ["b"], "prod": ["b", "d"]}}
+    plan = plan_of(s=("", {"switch": switch}), b=("", {}), d=("b", {}))
+
+    assert not runs(plan, "d", params={"v": "staging"}, s="success", b="success")
+    assert runs(plan, "d", params={"v": "prod"}, s="success", b="success")
+
+
+@pytest.mark.parametrize("targets", ["", "st"])
+def test_nested_switches_may_share_a_fallback(targets):
+    def switch(value, step):
+        return {"switch": {"value": value, "cases": {"go": [step]}, "default": ["f"]}}
+
+    plan = plan_of(s=("", switch("'go'", "t")), t=("", switch("params.v", "x")), x=("", {}), f=(targets, {}))
+
+    assert not runs(plan, "f", params={"v": "go"}, s="success", t="success")
+    assert runs(plan, "f", params={"v": "stop"}, s="success", t="success")
+
+
+def test_reading_a_step_elsewhere_does_not_revive_a_branch_that_was_not_taken():
+    plan = plan_of(c=("", {}), t=("", {}), d=("t", {"if": "steps.c.result"}))
+
+    assert runs(plan, "d", results={"c": True}, c="success", t="success")
+    assert not runs(plan, "d", results={"c": True}, c="success", t="skipped")
+
+
+def test_a_fallback_may_have_a_fallback():
+    plan = plan_of(
+        a=("", {}), b=("", {"if": "steps.a.state == 'failed'"}), c=("", {"if": "steps.b.state == 'failed'"})
+    )
+
+    assert runs(plan, "c", a="failed", b="failed")
+    assert not decisions.unhandled(plan, plan.steps, progress(a="failed", b="failed", c="success"))
+
+
+def test_a_step_that_a_task_outside_the_flow_has_blocked_fails_the_flow():
+    plan = plan_of(a=("", {}), b=("a", {}))
+
+    assert decisions.unhandled(plan, plan.steps, progress(a="success", b="blocked"))
 
 
 RESCUE = plan_of(
@@ -105,6 +146,7 @@ def test_keys_come_before_methods_and_lazy_values_become_lists():
         ("[params.missing]", "has no attribute 'missing'"),
         ("params.clear()", "unsafe"),
         ("params | attr('__class__')", "unsafe"),
+        ("params.values", "no key values"),
         ("1 / 0", "division by zero"),
     ],
 )

@@ -75,6 +75,13 @@ def test_a_step_waits_for_what_it_reads_and_only_that_gives_a_result():
     assert (steps["a-1"].do_xcom_push, steps["b"].do_xcom_push) == (True, False)
 
 
+def test_a_step_that_may_follow_a_failure_waits_for_every_step_before_it():
+    rescue = {"name": "h", **after("c"), "if": "steps.a.state == 'failed'"}
+    steps = group_of(flow({"name": "a"}, {"name": "b"}, {"name": "c", **after("a", "b")}, rescue)).steps
+
+    assert steps["h"].upstream_task_ids == {"g.a", "g.b", "g.c"}
+
+
 def test_what_is_ignored_gives_a_warning():
     probed = {"name": "b", "dependsOn": {"targets": ["a"], "probe": {"httpGetList": []}}}
     settings = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}}

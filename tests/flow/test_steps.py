@@ -28,6 +28,7 @@ def test_a_template_in_the_cluster_serves_many_steps_and_a_patch_only_its_own(st
         flow({"name": "shared"}, {"name": "b_2", "template": "shared", "patch": {"jobSpec": patch}}),
         overrides={"spec": with_env({"name": "WHO", "value": "all"}, {"name": "TOO", "value": "too"})},
         on_finish_action="keep_job",
+        name="etl-{{ ds }}",
     )
     shared = template("shared", 'echo "$WHO, $TOO"')
     shared["spec"]["ttlSecondsAfterFinished"] = 600
@@ -38,7 +39,7 @@ def test_a_template_in_the_cluster_serves_many_steps_and_a_patch_only_its_own(st
     assert patched.result() is plain.result() is None
     assert "] patched on 2026-01-31, too" in patched.log
     assert "] all, too" in plain.log
-    assert patched.job_name().startswith("etl-b-2-")
+    assert patched.job_name().startswith("etl-2026-01-31-b-2-")
     specs = [cluster.get("jobs", run.job_name(), namespace)["spec"] for run in (patched, plain)]
     assert [spec.get("ttlSecondsAfterFinished") for spec in specs] == [None, 600]
 

@@ -60,3 +60,13 @@ def test_an_mpi_master_that_always_fails_fails_the_task(start, cluster, namespac
     assert run.failure().code == "crash-loop"
     assert "no route" in str(run.failure())
     assert not cluster.leftovers(namespace)
+
+
+def test_pytorch_may_be_told_to_end_with_its_master(start):
+    master = {"name": "master", "policies": [{"event": "TaskCompleted", "action": "CompleteJob"}]}
+    script = 'test "$RANK" = 0 || sleep 600'
+
+    run = start(script, replicas=2, framework="pytorch", overrides={"spec": {"tasks": [master]}})
+
+    assert run.result() is None
+    assert run.xcom["job_summary"]["phase"] == "Completed"
