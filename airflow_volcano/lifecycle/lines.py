@@ -40,6 +40,10 @@ def harmless(text: str, secrets: Iterable[str] = ()) -> str:
     """Text that holds no known secret, and can't open or close one of Airflow's log groups."""
     for secret in secrets:
         text = text.replace(secret, MASK)
+        # A report shortens what it quotes, and may do so in the middle of a secret.
+        if "…" in text and secret[:5] in text:
+            for length in range(min(len(secret), 400), 4, -1):
+                text = text.replace(f"{secret[:length]}…", f"{MASK}…")
     if "group" in text:
         for mark, defused in _GROUP_MARKS.items():
             while mark in text:

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_volcano.cluster.cursor import LONGEST_LINE, AnchorLostError, Cursor, Reading, nanoseconds
-from airflow_volcano.lifecycle.lines import readable
+from airflow_volcano.diagnosis.wording import verbatim
+from airflow_volcano.lifecycle.lines import harmless, readable
 
 START = 1_769_850_000 * 10**9
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=80)
@@ -84,3 +85,8 @@ def test_an_endless_progress_bar_takes_bounded_memory_and_shows_its_last_state()
 )
 def test_a_line_cannot_steer_whatever_shows_it(raw, text):
     assert readable(stamp(START) + b" " + raw + b"\n") == f"\n{text}"
+
+
+def test_a_secret_that_a_report_cuts_short_is_still_masked():
+    secret = "0123456789abcdef" * 4
+    assert harmless(verbatim("x" * 170 + secret), [secret]) == "x" * 170 + "***…"
