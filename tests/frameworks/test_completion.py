@@ -70,3 +70,12 @@ def test_pytorch_may_be_told_to_end_with_its_master(start):
 
     assert run.result() is None
     assert run.xcom["job_summary"]["phase"] == "Completed"
+
+
+def test_the_masters_address_sorts_first_since_torchrun_ranks_pods_by_that(start):
+    script = f'echo "\\"$MASTER_ADDR,$VC_WORKER_HOSTS\\"" > {RESULT}'
+
+    master, *workers = start(script, replicas=6, framework="pytorch", do_xcom_push=True).result().split(",")
+
+    assert len(workers) == 5
+    assert master <= min(workers)

@@ -31,8 +31,7 @@ def pytorch():
     return python, str(Path(python).with_name("torchrun")), arguments
 
 
-# torchrun ranks pods by address, and the sandbox's addresses are in no order.
-@pytest.mark.parametrize("pods", [1, pytest.param(2, marks=pytest.mark.tiers("kubeconfig"))])
+@pytest.mark.parametrize("pods", [1, 2])
 def test_plain_torchrun_reduces_over_every_process_and_rank_zero_is_on_the_master(start, pytorch, pods):
     _, torchrun, arguments = pytorch
     script = f'printf %s "$SCRIPT" > train.py && exec {torchrun} --nproc-per-node=2 train.py'

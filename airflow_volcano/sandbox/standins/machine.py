@@ -42,8 +42,11 @@ class Machine:
 
     def address(self, namespace: str, host: str) -> str:
         """A loopback address for a pod's host name: its own where the system has many, as Linux does."""
-        a, b, c = hashlib.sha256(f"{self.identity}/{namespace}/{host}".encode()).digest()[:3]
-        return f"127.{a % 254 + 1}.{b}.{c % 254 + 1}" if self._many_addresses else "127.0.0.1"
+        pod, _, job = host.partition(".")
+        # torchrun ranks pods by address, so a master's sorts before a worker's, as their names do.
+        role = 100 + ord(pod.removeprefix(f"{job}-")[:1] or "a") % 150
+        a, b = hashlib.sha256(f"{self.identity}/{namespace}/{host}".encode()).digest()[:2]
+        return f"127.{role}.{a}.{b % 254 + 1}" if self._many_addresses else "127.0.0.1"
 
     def port(self, namespace: str, endpoint: str) -> str:
         """A free port to stand for `host:port`, since frameworks listen on every address at once."""
