@@ -87,8 +87,12 @@ def _find_runtime(hook: VolcanoHook, draft: Bundle, namespace: str) -> Runtime:
     kind, name = (draft.job["spec"]["runtimeRef"][key] for key in ("kind", "name"))
     resource = Resource(trainjob.API_VERSION, kind)
     brought = (obj for obj in draft.companions if (obj["kind"], obj["metadata"]["name"]) == (kind, name))
-    if raw := blocking.run(hook.link.get(resource, namespace, name)) or next(brought, None):
+    if raw := blocking.run(hook.link.get(resource, namespace, name)):
         return Runtime(raw)
+    if raw := next(brought, None):
+        # The server checks it and fills in its defaults.
+        metadata = {"name": name, **({"namespace": namespace} if resource.namespaced else {})}
+        return Runtime(blocking.run(hook.link.create({**raw, "metadata": metadata}, dry_run=True)))
     where = f" in namespace {namespace}" if resource.namespaced else ""
     raise SpecError(
         f"There is no {kind} {name}{where}. Name one that exists, and its kind: "

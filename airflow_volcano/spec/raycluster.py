@@ -100,7 +100,10 @@ def _build(request: RayRequest, findings: Findings) -> Obj:
         cluster["enableInTreeAutoscaling"] = True
 
     submitter = submitter_template(_base_first(shared))
-    image = cluster["headGroupSpec"]["template"]["spec"]["containers"][0].get("image")
+    head_pod = cluster["headGroupSpec"]["template"]["spec"]
+    image = head_pod["containers"][0].get("image")
+    if "imagePullSecrets" in head_pod:
+        submitter["spec"]["imagePullSecrets"] = deepcopy(head_pod["imagePullSecrets"])
     if not image:
         problems.append("image: name an image that has Ray in it, such as rayproject/ray:2.61.0")
     submitter["spec"]["containers"][0]["image"] = image

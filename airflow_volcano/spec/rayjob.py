@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
@@ -33,6 +34,7 @@ _TOPOLOGY_LABELS = {
     "mode": "volcano.sh/network-topology-mode",
     "highestTierAllowed": "volcano.sh/network-topology-highest-tier-allowed",
 }
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|>&""", re.S)
 
 _TEMPLATE = JOB_SPEC["tasks"][0]["template"]
 _GROUP = {"template": _TEMPLATE, **dict.fromkeys(("rayStartParams", "resources", "labels"), dict)}
@@ -84,7 +86,9 @@ def compose(request: RayRequest) -> Bundle:
         spec["submitterPodTemplate"] = submitter_template(_image_only(head))
         tag(spec["submitterPodTemplate"], placement.metadata)
     findings.notes.extend(_fill_omissions(job))
-    return Bundle(job, bundle.companions, tuple(dict.fromkeys(findings.notes)))
+    # These take whole numbers and fractions alike, which a shape can't say.
+    notes = (note for note in findings.notes if not note.startswith("spec.entrypointNum"))
+    return Bundle(job, bundle.companions, tuple(dict.fromkeys(notes)))
 
 
 def check_arguments(**arguments: Any) -> None:
@@ -173,6 +177,12 @@ def _problems(spec: Obj) -> Iterator[str]:
     containers = (submitter or {}).get("spec", {}).get("containers")
     if not (spec.get("entrypoint", "").strip() or (containers and containers[0].get("command"))):
         yield "spec.entrypoint: is empty, so there is nothing to run"
+    bare = _QUOTED.sub("", spec.get("entrypoint", "").strip())
+    if spec.get("submissionMode") != "HTTPMode" and re.search(r"[;&|\n]", bare):
+        yield (
+            "spec.entrypoint: Ray would get only its first command, and the job would succeed on that alone; "
+            "put several commands inside sh -c '...'"
+        )
     if submitter is not None:
         yield from pod_checks.template("spec.submitterPodTemplate", submitter)
         if not has_submitter_pod(spec):

@@ -86,6 +86,8 @@ class Runtime:
         if "volcano" not in dig(self._spec, "podGroupPolicy"):
             yield f"{self.title} has no podGroupPolicy.volcano, so Trainer makes no PodGroup. {SWITCHES}"
             return
+        if not self.pods:
+            yield f"{self.title} has no replicatedJobs, so there is nothing to run."
         if apart := [name for name, pod in self.pods.items() if not is_volcano(pod.get("schedulerName"))]:
             yield (
                 f"{self.title} lacks schedulerName: volcano in the pod template of {', '.join(apart)}. "
@@ -111,6 +113,11 @@ class Runtime:
             )
         elif "resourcesPerNode" in trainer and self._policy is None:
             yield f"resourcesPerNode would be ignored: {self.title} has no mlPolicy"
+        if self._mpi and not self._launcher_trains and (lost := trainer.keys() & {"env", "resourcesPerNode"}):
+            yield (
+                f"{', '.join(sorted(lost))} would reach the launcher and not the nodes: "
+                f"{self.title} lacks mlPolicy.mpi.runLauncherAsNode"
+            )
         if "numProcPerNode" in trainer and not {"torch", "mpi", "flux"} & set(self._policy or ()):
             yield f"numProcPerNode would be ignored: the mlPolicy of {self.title} is not torch, mpi or flux"
 

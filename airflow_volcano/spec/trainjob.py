@@ -33,6 +33,7 @@ _PATCHABLE = words("""
     affinity containers imagePullSecrets initContainers nodeSelector schedulingGates securityContext
     serviceAccountName terminationGracePeriodSeconds tolerations volumes
 """)
+_MAY_BE_BELOW_LIMIT = words("cpu memory ephemeral-storage")
 _PATCHABLE_IN_CONTAINER = words("name env securityContext volumeMounts")
 
 _CONTAINER = JOB_SPEC["tasks"][0]["template"]["spec"]["containers"][0]
@@ -77,6 +78,7 @@ def draft(request: TrainRequest) -> Bundle:
         pod_checks.resources("spec.trainer.resourcesPerNode", trainer.get("resourcesPerNode", {}))
     )
     raise_for(findings)
+    # Trainer 2.1 takes a word there as well as a number, which a shape can't say.
     notes = (note for note in findings.notes if not note.startswith("spec.trainer.numProcPerNode "))
     return Bundle(job, bundle.companions, tuple(dict.fromkeys(notes)))
 
@@ -96,7 +98,9 @@ def fit(bundle: Bundle, request: TrainRequest, runtime: Runtime, *, takes_patche
 
     if resources := trainer.get("resourcesPerNode"):
         # Trainer adds up requests alone, so the queue would admit a gang without counting its GPUs.
-        own = dig(runtime.node_container(runtime.leader), "resources", "requests")
+        own = (
+            dig(runtime.node_container(runtime.leader), "resources", "requests").keys() & _MAY_BE_BELOW_LIMIT
+        )
         limits = {name: amount for name, amount in resources.get("limits", {}).items() if name not in own}
         resources["requests"] = limits | resources.get("requests", {})
     notes, misplaced = [], dig(job, "metadata", "annotations").get(QUEUE_ANNOTATION)

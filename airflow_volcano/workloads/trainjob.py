@@ -81,7 +81,7 @@ class TrainJob(DelegatedJob):
             decisive = [role for role in self.roles if role.name in self.decisive]
             if decisive and all(roster.count("succeeded", role=r.name) >= r.replicas for r in decisive):
                 return COMPLETED
-            if any(member.lingering for member in roster.failed):
+            if tolerance.fail_fast and any(member.lingering for member in roster.failed):
                 return Verdict(False, "dead-rank", "can no longer succeed: a sidecar hides a pod's failure")
         return self.judge_gang(next((member.pod for member in roster.members.values()), None), SWITCHES)
 

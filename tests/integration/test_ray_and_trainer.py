@@ -79,6 +79,19 @@ def test_a_missing_runtime_is_named(kind):
     assert "There is no ClusterTrainingRuntime absent" in str(kind.start("true", runtime="absent").failure())
 
 
+@pytest.mark.tiers("sandbox")
+@only("trainjob")
+def test_a_manifest_can_bring_its_runtime(kind, cluster, namespace):
+    from airflow_volcano import VolcanoTrainJobOperator
+    from tests.rig.tasks import Try
+
+    own = kinds.runtime("own", "TrainingRuntime")
+    spec = {"runtimeRef": {"name": "own", "kind": "TrainingRuntime"}, "trainer": {"command": ["true"]}}
+    job = {"apiVersion": own["apiVersion"], "kind": "TrainJob", "spec": spec}
+    Try(VolcanoTrainJobOperator(task_id="job", manifest=[own, job])).result()
+    assert "ownerReferences" not in cluster.get("trainingruntimes", "own", namespace)["metadata"]
+
+
 def test_a_trainer_that_knows_no_runtime_patches_gets_the_old_form(cluster, connection, proxy):
     message = 'TrainJob cannot be handled: strict decoding error: unknown field "spec.runtimePatches"'
     proxy.answer(400, body={"kind": "Status", "message": message}, method="POST", path="/trainjobs$")

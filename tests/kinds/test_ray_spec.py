@@ -152,6 +152,17 @@ def test_a_ray_that_is_known_to_have_tokens_gets_one(arguments, version, token):
     assert (cluster.get("rayVersion"), cluster.get("authOptions") == {"mode": "token"}) == (version, token)
 
 
+@pytest.mark.parametrize("line", ["sh -c 'a && b'", 'python -c "a; \\"b;\\""', "run \\\n --fast 2>&1\n"])
+def test_an_entrypoint_of_one_command_is_sent_as_it_is(line):
+    assert compose(entrypoint=line).job["spec"]["entrypoint"] == line
+
+
+def test_the_submitter_can_pull_the_heads_own_image():
+    secrets = [{"name": "registry"}]
+    job = compose(head={"image": "private:1", "pod_template": {"imagePullSecrets": secrets}}).job
+    assert job["spec"]["submitterPodTemplate"]["spec"]["imagePullSecrets"] == secrets
+
+
 def test_runtime_env_keeps_its_types():
     wanted = {"pip": ["pandas"], "env_vars": {"ON": "yes", "N": "010"}}
     assert json.loads(compose(runtime_env=wanted).job["spec"]["runtimeEnvYAML"]) == wanted
@@ -181,6 +192,8 @@ def test_a_manifest_that_can_not_run_as_a_gang_is_refused(document, cause):
     [
         ({"entrypoint": None}, "give entrypoint or manifest"),
         ({"entrypoint": ["python", "x.py"]}, "must be a command line"),
+        ({"entrypoint": "cd /app && python train.py"}, "only its first command"),
+        ({"entrypoint": "cd /app\npython 'train.py'"}, "only its first command"),
         ({"image": None}, "image: name an image"),
         ({"manifest": "job.yaml"}, "entrypoint, image would be ignored"),
         ({"workers": -1}, "workers: must be a whole number"),

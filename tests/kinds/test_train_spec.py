@@ -94,7 +94,9 @@ def test_the_queue_comes_from_the_argument_the_manifest_the_runtime_or_the_conne
 
 
 def test_limits_stand_in_for_requests_so_that_the_queue_counts_them():
-    frugal = runtime(pod={"containers": [{"name": "node", "resources": {"requests": {"cpu": "1"}}}]})
+    frugal = runtime(
+        pod={"containers": [{"name": "node", "resources": {"requests": {"cpu": "1", "nvidia.com/gpu": "1"}}}]}
+    )
     job = compose(frugal, container_resources={"limits": {"cpu": 4, "nvidia.com/gpu": 8}}).job
     assert job["spec"]["trainer"]["resourcesPerNode"]["requests"] == {"nvidia.com/gpu": "8"}
     assert TrainJob.unsent(job).roles[0].requests == {"cpu": 1, "nvidia.com/gpu": 8}
@@ -152,6 +154,8 @@ def test_what_only_the_runtime_can_set_is_accepted_when_it_agrees():
 @pytest.mark.parametrize(
     ("on", "arguments", "cause"),
     [
+        (runtime(mlPolicy={"mpi": {}}), {"container_resources": {"cpu": 1}}, "launcher and not the nodes"),
+        (runtime(template=None), {}, "has no replicatedJobs"),
         (runtime(podGroupPolicy=None), {}, "has no podGroupPolicy.volcano"),
         (
             runtime(pod={"schedulerName": None}),
