@@ -97,6 +97,19 @@ def test_a_killed_worker_and_a_marked_task_leave_nothing_and_a_red_run(scene):
         assert "Clear the whole VolcanoPodGroup" in run.log("gang.create", 2)
 
 
+def test_a_setup_that_runs_again_spares_members_that_still_run(scene):
+    with running(scene, GANG + TWO) as (run, namespace):
+        during(run, lambda: phases(scene, namespace) == ["Running"] * 2)
+        run.clear("gang.create")
+        eventually(lambda: run.status("gang.create")[:2] == ("failed", 2))
+        assert "gang.a is in state running" in run.log("gang.create", 2)
+        assert not scene.proxy.seen(method="DELETE")
+        run.mark_run("failed")
+        scene.cluster.delete("pods", None, namespace)
+        scene.cluster.delete("podgroups", None, namespace)
+        eventually(lambda: not scene.cluster.leftovers(namespace))
+
+
 def test_a_run_that_is_marked_failed_is_torn_down(scene):
     with running(scene, GANG + TWO) as (run, namespace):
         during(run, lambda: phases(scene, namespace) == ["Running"] * 2)
