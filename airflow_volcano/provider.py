@@ -68,7 +68,7 @@ def get_provider_info() -> dict[str, Any]:
                     for name, (label, kind, text) in CONNECTION_FIELDS.items()
                 },
                 "ui-field-behaviour": {
-                    # Airflow 3.3.2's Test button sends a missing port as 0, and is then refused for changing it.
+                    # Airflow 3.3.2's Test button sends a missing port as 0, which counts as changing it.
                     "hidden-fields": [name for name in FIELD_BEHAVIOUR["hidden_fields"] if name != "port"],
                     "relabeling": {"port": "Port (enter 0)"},
                     "placeholders": {"port": "Not used, but Airflow's Test button needs a 0 here"},

@@ -45,9 +45,7 @@ def chart(found):
         return round(130 + 120 * math.log10(max(ratio, 1)))
 
     bottom = 40 + 30 * len(found)
-    parts = [
-        '<text x="10" y="22" font-weight="bold">Times less than the peer; ticks are goals</text>'
-    ]
+    parts = ['<text x="10" y="22" font-weight="bold">Times less than the peer; ticks are goals</text>']
     for power in range(5):
         parts += [f'<path d="M{x(10**power)} 34V{bottom}" stroke="#ddd"/>']
         parts += [f'<text x="{x(10**power)}" y="{bottom + 16}" text-anchor="middle">{10**power:,}</text>']

@@ -42,7 +42,7 @@ class Patience:
             yield rules.deadline, OUT_OF_TIME
         # A pod on a dead node never goes, and Volcano would wait for it for ever.
         ending = job.destination()
-        self._ending_since = ending and (self._ending_since or time.time())
+        self._ending_since = (self._ending_since or time.time()) if ending else None
         if ending and self._ending_since and (verdict := ending.judge(roster, rules.tolerance)):
             yield self._ending_since + rules.fault_grace, verdict
         if job.at_rest or ending:

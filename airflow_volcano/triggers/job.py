@@ -48,7 +48,7 @@ class VolcanoJobTrigger(BaseTrigger):
         version: int = FORMAT,
     ) -> None:
         # Nothing is checked here: an error in a constructor stops the whole triggerer.
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.job, self.volcano_conn_id, self.rules = job, volcano_conn_id, rules or {}
         self.version = version
         self._target: Target | None = None

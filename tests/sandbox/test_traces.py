@@ -87,9 +87,8 @@ def picture(objects):
 
 
 def recorded_picture(events):
-    latest = {
-        event["object"].get("metadata", {}).get("uid", id(event)): event for event in events if "object" in event
-    }
+    changes = [event for event in events if "object" in event]
+    latest = {event["object"].get("metadata", {}).get("uid", id(event)): event for event in changes}
     return picture(event["object"] for event in latest.values() if event["type"] != "DELETED")
 
 
