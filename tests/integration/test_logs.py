@@ -1,6 +1,9 @@
 """Pod output in the task log: every line once, whatever happens on the way."""
 
+import json
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -211,6 +214,58 @@ def test_lines_lost_to_rotation_are_announced(start_deferred, cluster, namespace
     assert any("rotated" in text for text in task.warnings)
     numbers = [int(line.split()[0]) for line in printed(task)[1:]]
     assert numbers == list(range(numbers[0], 120_000))
+
+
+@pytest.mark.slow
+def test_a_rotated_log_past_the_limit_is_not_replayed_and_keeps_its_error(start, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__VOLCANO__LOG_LIMIT_MIB", "0.1")
+    flood = "for n in range(120_000): print(n, 'x' * 100)"
+    task = start(
+        **python(f"print('early'); time.sleep(2)\n{flood}\ntime.sleep(12)\nsys.exit('the real cause')")
+    )
+    assert "| the real cause" in str(task.failure())
+    assert task.log.count("The log is cut off here") == 1
+    assert len(printed(task)) == len(set(printed(task))) < 3_000
+
+
+FOLLOW_AND_WEIGH = """
+import asyncio, json, sys, types, psutil
+from airflow_volcano import VolcanoJobTrigger
+
+fired, logged, sizes = [], [0], []
+
+def count(*words):
+    logged[0] += len(words[-1])
+    sizes.append(psutil.Process().memory_info().rss)
+
+async def follow(name, arguments):
+    trigger = VolcanoJobTrigger(**arguments)
+    trigger._log = types.SimpleNamespace(log=count, info=count)
+    fired.extend([(name, event.payload["outcome"]["succeeded"]) async for event in trigger.run()])
+
+async def main():
+    await asyncio.gather(*(follow(*each) for each in json.loads(sys.argv[1]).items()))
+
+asyncio.run(main())
+print(json.dumps({"fired": fired, "logged": logged[0], "growth": max(sizes) - sizes[0]}))
+"""
+
+
+@pytest.mark.slow
+def test_a_flood_takes_bounded_memory_and_holds_up_no_other_trigger(start_deferred, gate):
+    flood = "print('y' * 5_000_000)\nfor _ in range(45): print(('x' * 999 + '\\n') * 1000); time.sleep(0.5)"
+    tasks = {
+        "flood": start_deferred(**python(flood, replicas=8, task_id="flood", env_vars=gate.env)),
+        "other": start_deferred("sleep 3", task_id="other", env_vars=gate.env),
+    }
+    for task in tasks.values():
+        task.stop_triggerer()
+    triggers = json.dumps({name: task.trigger for name, task in tasks.items()})
+    with subprocess.Popen([sys.executable, "-c", FOLLOW_AND_WEIGH, triggers], stdout=subprocess.PIPE) as run:
+        gate.open()
+        seen = json.loads(run.communicate()[0].splitlines()[-1])
+    assert seen["fired"] == [["other", True], ["flood", True]]
+    assert seen["growth"] < 40e6 < 100e6 < seen["logged"]
 
 
 def test_a_big_job_shows_the_first_pod_of_each_role_and_the_one_that_fails(start_deferred):

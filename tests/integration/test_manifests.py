@@ -21,6 +21,17 @@ def test_a_file_as_users_save_it_runs(start_deferred, file, line):
     assert line in task.log
 
 
+@pytest.mark.parametrize(
+    ("metadata", "stem"), [({"name": "given"}, "given-"), ({"generateName": "made-"}, "made-"), ({}, "job-")]
+)
+def test_the_real_name_is_reported_however_it_was_given(start_deferred, cluster, namespace, metadata, stem):
+    manifest = {**vcjob(role("worker", "true")), "metadata": metadata}
+    task = start_deferred(manifest=manifest, on_finish_action="keep_job")
+    task.result()
+    assert [job["metadata"]["name"] for job in cluster.list("jobs", namespace)] == [task.xcom["job_name"]]
+    assert task.xcom["job_name"].startswith(stem)
+
+
 def test_a_bad_file_spends_no_retry(start_deferred, proxy):
     error = start_deferred(manifest=str(FOLDER / "misspelt.yaml")).failure()
     assert isinstance(error, compat.AirflowFailException)
