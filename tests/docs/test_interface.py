@@ -59,7 +59,8 @@ def interface():
         )
         for action in parser._actions[1:]:
             flags = " ".join(action.option_strings) or action.dest
-            yield f"airflow-volcano {command} {flags}={action.default!r}"
+            default = action.default.name if isinstance(action.default, Path) else action.default
+            yield f"airflow-volcano {command} {flags}={default!r}"
     yield from (f"[volcano] {name}={default}" for name, (_, default, _) in SETTINGS.items())
     yield from (f"connection {name}" for name in CONNECTION_FIELDS)
     yield from (f"cause {code}" for code in CODES)
