@@ -200,20 +200,23 @@ def test_past_the_limit_only_a_failures_last_lines_are_shown(start_deferred, mon
 @pytest.mark.slow
 @pytest.mark.tiers("sandbox", "apiserver")
 def test_lines_lost_to_rotation_are_announced(start_deferred, cluster, namespace, tmp_path):
-    go = tmp_path / "go"
-    flood = "for n in range(120_000): print(n, 'x' * 100)"
-    task = start_deferred(
-        **python(f"print('early')\nwhile not os.path.exists('{go}'): time.sleep(0.1)\n{flood}")
-    )
+    steps = [
+        "print('early')",
+        f"while not os.path.exists('{tmp_path}/flood'): time.sleep(0.1)",
+        "print('\\n'.join('x' * 100 for _ in range(120_000)))",
+        f"while not os.path.exists('{tmp_path}/rotated'): time.sleep(0.1)",
+        "for n in range(1000): print(n)",
+    ]
+    task = start_deferred(**python("\n".join(steps)))
     task.wait_for("] early")
     task.stop_triggerer()
-    go.touch()
-    wait_until(lambda: cluster.list("pods", namespace)[0]["status"]["phase"] == "Succeeded")
+    (tmp_path / "flood").touch()
+    wait_until(lambda: "early" not in cluster.logs(f"{task.job_name()}-worker-0", namespace, limitBytes=10))
+    (tmp_path / "rotated").touch()
     task.start_triggerer()
     task.result()
     assert any("rotated" in text for text in task.warnings)
-    numbers = [int(line.split()[0]) for line in printed(task)[1:]]
-    assert numbers == list(range(numbers[0], 120_000))
+    assert [line for line in printed(task) if "x" not in line] == ["early", *map(str, range(1000))]
 
 
 @pytest.mark.slow
