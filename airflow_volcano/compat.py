@@ -97,6 +97,15 @@ def task_state(dag_id: str, task_id: str, run_id: str, map_index: int = -1) -> s
     return states[mapped if map_index >= 0 and mapped in states else task_id]  # type: ignore[no-any-return]
 
 
+def states_in_this_run(context: Any, task_id: str) -> list[str]:
+    """One for each instance of the task."""
+    if AIRFLOW < (3, 0):
+        return [each.state for each in context["dag_run"].get_task_instances() if each.task_id == task_id]
+    ti = context["ti"]
+    found = ti.get_task_states(dag_id=ti.dag_id, task_ids=[task_id], run_ids=[ti.run_id])
+    return list(found.get(ti.run_id, {}).values())
+
+
 def context_of_a_resumed_task() -> Any:
     """On 2.11, a deferred task's `execution_timeout` ends in `on_kill` of an operator that never ran."""
     if AIRFLOW < (3, 0):

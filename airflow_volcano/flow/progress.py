@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from airflow_volcano import compat
 from airflow_volcano.flow.decisions import State
 from airflow_volcano.flow.plan import Plan
 
@@ -44,13 +45,6 @@ class RunProgress:
         return [ti.xcom_pull(task_ids=task_id, map_indexes=index) for index in range(count)]
 
     def _states_of(self, task_id: str) -> list[str]:
-        """One for each instance of the task."""
         if task_id not in self._states:
-            ti = self._context["ti"]
-            if hasattr(ti, "get_task_states"):
-                found = ti.get_task_states(dag_id=ti.dag_id, task_ids=[task_id], run_ids=[ti.run_id])
-                self._states[task_id] = list(found.get(ti.run_id, {}).values())
-            else:
-                instances = self._context["dag_run"].get_task_instances()
-                self._states[task_id] = [each.state for each in instances if each.task_id == task_id]
+            self._states[task_id] = compat.states_in_this_run(self._context, task_id)
         return self._states[task_id]
