@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
+from airflow_volcano.errors import SpecError
+
 _CLUSTER_WIDE = frozenset(
     {"ClusterTrainingRuntime", "Node", "PriorityClass", "Queue", "RuntimeClass", "SelfSubjectAccessReview"}
 )
@@ -38,8 +40,10 @@ class Resource:
     ) -> str:
         words = ["namespaces", namespace] if namespace and self.namespaced else []
         words += [word for word in (self.plural, name, subresource) if word is not None]
-        # Dots are escaped too, so that no name can read as a step in the path.
-        steps = (quote(word, safe="") if word.strip(".") else "%2E" * max(len(word), 1) for word in words)
+        # The server unescapes the path before it splits it, so no escape would keep these a name.
+        if odd := [word for word in words if word in ("", ".", "..") or "/" in word or "%" in word]:
+            raise SpecError(f"{odd[0]!r} can't be the name of anything in Kubernetes.")
+        steps = (quote(word, safe="") for word in words)
         return "/".join(["/apis" if self.group else "/api", self.api_version, *steps])
 
     def __str__(self) -> str:

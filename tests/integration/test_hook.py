@@ -47,11 +47,19 @@ def test_suspend_and_resume(hook, cluster, namespace):
     wait_until(lambda: phase_of(cluster, namespace, name) == "Running")
 
 
-@pytest.mark.parametrize("name", ["absent", "../../secrets", "a?watch=true", ".."])
-def test_a_name_is_only_ever_a_name(hook, proxy, namespace, name):
-    with pytest.raises((NotFoundError, ValueError)):
+@pytest.mark.parametrize("name", ["absent", "a?watch=true", "a#b"])
+def test_a_name_is_only_ever_a_name(hook, proxy, name):
+    with pytest.raises(NotFoundError):
         hook.wait_for_job(name)
-    assert all(not request.query and "/jobs/" in request.path for request in proxy.requests)
+    assert [request.query for request in proxy.requests] == [{}]
+
+
+@pytest.mark.parametrize("name", ["../../secrets", "job/status", "..", "100%"])
+def test_a_name_that_would_read_as_a_path_is_never_sent(hook, proxy, name):
+    for asked in ({"name": name}, {"name": "job", "namespace": name}):
+        with pytest.raises(ValueError, match="can't be the name"):
+            hook.get_job(**asked)
+    assert not proxy.requests
 
 
 def test_the_connections_queue_is_the_default(connection, queue, monkeypatch):
