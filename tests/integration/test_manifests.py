@@ -98,7 +98,7 @@ def with_companions(cluster):
     cluster.delete("queues", name)
 
 
-@pytest.mark.rights("companions")
+@pytest.mark.rights("companions", "queues")
 def test_a_config_map_dies_with_the_job_and_the_queue_stays(
     start_deferred, with_companions, cluster, namespace
 ):
@@ -109,7 +109,7 @@ def test_a_config_map_dies_with_the_job_and_the_queue_stays(
     assert cluster.get("queues", with_companions[1])
 
 
-@pytest.mark.rights("companions")
+@pytest.mark.rights("companions", "queues")
 def test_a_config_map_that_was_there_is_not_taken_over(start_deferred, with_companions, cluster, namespace):
     theirs = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings-tally"}}
     before = cluster.create({**theirs, "data": {"GREETING": "theirs"}}, namespace)
