@@ -24,7 +24,9 @@ ONE_SWEEP_SECONDS = 2
 
 #: These verdicts have their own cause, whatever the pods went through before.
 _NOT_THE_PODS_DOING = {
-    "job-gone": "Find out who deleted it. If ttlSecondsAfterFinished did, raise or remove that.",
+    "job-gone": (
+        "Unless the task was cleared, find out who deleted it. If ttlSecondsAfterFinished did, raise that."
+    ),
     "superseded": "",
     "execution-timeout": "Raise execution_timeout, which includes the time spent in the queue.",
     "schedule-timeout": "To wait longer, raise schedule_timeout_seconds.",
