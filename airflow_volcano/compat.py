@@ -75,7 +75,10 @@ async def get_connection(conn_id: str) -> Any:
     from asgiref.sync import sync_to_async
 
     hook = __getattr__("BaseHook")
-    return await (getattr(hook, "aget_connection", None) or sync_to_async(hook.get_connection))(conn_id)
+    # On 3.1.0 the asynchronous form fails without a supervisor, even for a connection in the environment.
+    if hasattr(hook, "aget_connection") and _is_supervised():
+        return await hook.aget_connection(conn_id)
+    return await sync_to_async(hook.get_connection)(conn_id)
 
 
 def task_state(dag_id: str, task_id: str, run_id: str, map_index: int = -1) -> str | None:
@@ -149,8 +152,12 @@ def try_id(context: Any) -> str:
 
 
 def can_feed_tab() -> bool:
-    """Whether there is a tab, and this process is a worker or a triggerer, with a line to Airflow."""
-    return HAS_TABS and hasattr(sys.modules.get("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS")
+    return HAS_TABS and _is_supervised()
+
+
+def _is_supervised() -> bool:
+    """Whether this process is a worker or a triggerer of Airflow 3, with a line to its API."""
+    return hasattr(sys.modules.get("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS")
 
 
 def state_store(context: Any) -> Any:

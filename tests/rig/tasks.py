@@ -11,6 +11,7 @@ import logging
 import threading
 import uuid
 from contextlib import suppress
+from types import SimpleNamespace
 
 from airflow_volcano import compat
 from tests.rig.cluster import wait_until
@@ -51,6 +52,7 @@ class Try(logging.Handler):
         self._context = {
             "ti": self.ti,
             "task_instance": self.ti,
+            "dag_run": SimpleNamespace(id=self.ti.id),
             "ds": "2026-01-31",
             "params": {},
             **dict(context),
