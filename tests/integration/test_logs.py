@@ -95,7 +95,8 @@ def test_init_containers_are_followed_and_tagged(start_deferred):
 
 
 def test_each_run_of_a_restarted_container_is_logged_once(start_deferred):
-    script = "if [ -e /state/ran ]; then echo second; else touch /state/ran; echo first; exit 1; fi"
+    # A real node drops the first run's log once the second has ended.
+    script = "if [ -e /state/ran ]; then echo second; sleep 5; else touch /state/ran; echo first; exit 1; fi"
     task = role(
         "worker", script, pod={"restartPolicy": "OnFailure", "volumes": [{"name": "state", "emptyDir": {}}]}
     )
