@@ -14,11 +14,12 @@ from urllib.parse import quote
 import httpx
 import psutil
 import sqlalchemy
+from packaging.version import Version
 from sqlalchemy.engine import make_url
 
 from airflow_volcano.cli.local_airflow import LocalAirflow
 
-AIRFLOW = tuple(map(int, version("apache-airflow").split(".")[:2]))
+AIRFLOW = Version(version("apache-airflow")).release
 FINAL = ("success", "failed", "skipped", "upstream_failed")
 Status = namedtuple("Status", "state try_number pid")
 

@@ -12,6 +12,8 @@ from tests.live.stage import Stage
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(1500)]
 LIMIT = 60
+#: These versions let SIGINT end the triggers' process on the spot, so a stop is a kill.
+STOP_KILLS = (3, 0) <= AIRFLOW < (3, 1, 6)
 
 
 def test_the_job_is_untouched_and_the_log_goes_on(scene):
@@ -26,7 +28,8 @@ def test_the_job_is_untouched_and_the_log_goes_on(scene):
     scene.ends("success")
     assert scene.jobs == [job]
     log = scene.logged("] all done")
-    assert (log.count("] at work"), log.count("] all done")) == (2, 2)
+    assert log.count("] all done") == 2
+    assert "may repeat" in log if STOP_KILLS else log.count("] at work") == 2
 
 
 @pytest.mark.parametrize(("code", "state"), [(0, "success"), (1, "failed")])
@@ -183,6 +186,7 @@ def test_no_line_is_lost_or_repeated_over_cut_connections_and_the_restart(scene)
     for pod, number in re.findall(r"\[(\S+)\] line (\d+)$", scene.logged("] line 20000"), re.MULTILINE):
         printed.setdefault(pod, []).append(int(number))
     assert len(printed) == 8
-    for pod, numbers in printed.items():
+    for pod, logged in printed.items():
+        numbers = list(dict.fromkeys(logged)) if STOP_KILLS else logged
         wrong = next((f"{n} in place of {i}" for i, n in enumerate(numbers, 1) if n != i), None)
         assert (pod, wrong, len(numbers)) == (pod, None, 20_000)
