@@ -18,6 +18,7 @@ from airflow_volcano.errors import CredentialsError
 
 #: Token files are rotated with no notice, so what names no expiry is read again this often.
 REREAD_SECONDS = 300
+_CHOOSERS = ("KUBECONFIG", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
 _LOADER_LOCK = threading.Lock()
 
 
@@ -35,6 +36,10 @@ class Access:
     retry_seconds: float = 300
     #: How long a watch or a log stream may be silent before it is opened again.
     silence_seconds: float = 40
+    #: Where no kubeconfig is named, these choose the cluster, so they count for equality.
+    environment: tuple[str | None, ...] = field(
+        default_factory=lambda: tuple(map(os.environ.get, _CHOOSERS)), init=False, repr=False
+    )
 
 
 @dataclass(frozen=True, slots=True)

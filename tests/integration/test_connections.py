@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from airflow_volcano import VolcanoHook
 from airflow_volcano.sandbox import Sandbox
 from tests.integration.conftest import starter
 from tests.rig.jobs import FOREVER
@@ -89,6 +90,16 @@ def test_kubernetes_default_serves_if_there_is_no_volcano_default(use, secure):
 def test_the_kubeconfig_serves_if_there_is_no_connection(secure, monkeypatch, namespace):
     monkeypatch.setenv("KUBECONFIG", str(secure.kubeconfig))
     assert_runs_through(secure, namespace=namespace)
+
+
+def test_a_hook_that_is_still_open_does_not_pin_the_environments_cluster(
+    secure, proxy, monkeypatch, namespace
+):
+    monkeypatch.setenv("KUBECONFIG", str(proxy.kubeconfig))
+    with VolcanoHook() as earlier:
+        assert earlier.get_job("none", namespace) is None
+        monkeypatch.setenv("KUBECONFIG", str(secure.kubeconfig))
+        assert_runs_through(secure, namespace=namespace)
 
 
 def test_a_named_connection_that_is_missing_has_no_fallback(use, secure):
