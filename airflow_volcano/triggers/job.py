@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -60,6 +62,7 @@ class VolcanoJobTrigger(BaseTrigger):
         return "airflow_volcano.triggers.job.VolcanoJobTrigger", {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        _shorten_collections()
         event, reporter = self.serialize()[1], Reporter(self.task_instance, self.log)
         try:
             if self.version > FORMAT:
@@ -131,6 +134,12 @@ class VolcanoJobTrigger(BaseTrigger):
 def plain(record: Any) -> Any:
     """A record as JSON's own types, which every version of Airflow stores alike."""
     return msgspec.json.decode(msgspec.json.encode(record))
+
+
+@cache
+def _shorten_collections() -> None:
+    """A full garbage collection stalls every trigger, mostly to walk Airflow's modules. Exempt them, once."""
+    gc.freeze()
 
 
 @tenacity.retry(stop=tenacity.stop_after_attempt(3), wait=tenacity.wait_fixed(1), reraise=True)
