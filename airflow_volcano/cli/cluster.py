@@ -6,7 +6,9 @@ import argparse
 import logging
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from airflow_volcano.errors import CredentialsError
 
 if TYPE_CHECKING:
     from airflow_volcano.hooks.volcano import VolcanoHook
@@ -33,9 +35,35 @@ def hook_from(args: argparse.Namespace) -> VolcanoHook:
 
     logging.getLogger("airflow_volcano").setLevel(logging.ERROR)
     hook = VolcanoHook(args.conn_id)
-    target = Target.of(None, {"kube_config_path": args.kubeconfig}) if args.kubeconfig else hook.target
+    if args.kubeconfig:
+        target = Target.of(None, {"kube_config_path": args.kubeconfig})
+    else:
+        target = Target.find(args.conn_id, _stored_connection)
     access = replace(
         target.access, context=args.context or target.access.context, retry_seconds=RETRY_SECONDS
     )
     hook.target = replace(target, access=access, namespace=args.namespace or target.namespace)
     return hook
+
+
+def _stored_connection(conn_id: str) -> Any:
+    """Outside a task, Airflow 3's hooks skip the database, and would send a sweep to the wrong cluster."""
+    from airflow.configuration import conf, ensure_secrets_loaded
+
+    from airflow_volcano import compat
+
+    # SQLite is the default, so it is also what a machine with no Airflow of its own has, with no tables.
+    has_database = not conf.get("database", "sql_alchemy_conn").startswith("sqlite")
+    for backend in ensure_secrets_loaded():
+        name = type(backend).__name__
+        try:
+            if found := backend.get_connection(conn_id=conn_id):
+                return found
+        except Exception as error:
+            if has_database or name != "MetastoreBackend":
+                cause = str(error).partition("\n")[0] or repr(error)
+                raise CredentialsError(
+                    f"Airflow's {name} could not look up connection {conn_id!r}: {cause}. "
+                    "--kubeconfig needs no connection."
+                ) from error
+    raise compat.AirflowNotFoundException(conn_id)

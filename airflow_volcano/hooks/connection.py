@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +20,10 @@ def setting(name: str) -> str:
     return str(compat.conf.get("volcano", name, fallback=SETTINGS[name][1]))
 
 
+def _in_a_task(conn_id: str) -> Any:
+    return compat.BaseHook.get_connection(conn_id)
+
+
 @dataclass(frozen=True, slots=True)
 class Target:
     #: The connection that was found. None means in-cluster, or else the kubeconfig.
@@ -30,19 +34,19 @@ class Target:
     dashboard_url: str | None = None
 
     @classmethod
-    def find(cls, conn_id: str | None) -> Target:
+    def find(cls, conn_id: str | None, get: Callable[[str], Any] = _in_a_task) -> Target:
         if conn_id not in (None, DEFAULT_CONN_IDS[0]):
-            return cls.named(conn_id)
+            return cls.named(conn_id, get)
         for candidate in DEFAULT_CONN_IDS:
             with suppress(compat.AirflowNotFoundException):
-                return cls.of(candidate, compat.BaseHook.get_connection(candidate).extra_dejson)
+                return cls.of(candidate, get(candidate).extra_dejson)
         return cls.named(None)
 
     @classmethod
-    def named(cls, conn_id: str | None) -> Target:
+    def named(cls, conn_id: str | None, get: Callable[[str], Any] = _in_a_task) -> Target:
         """No fallback: on another cluster, a job would seem to be gone."""
         try:
-            return cls.of(conn_id, compat.BaseHook.get_connection(conn_id).extra_dejson if conn_id else {})
+            return cls.of(conn_id, get(conn_id).extra_dejson if conn_id else {})
         except compat.AirflowNotFoundException:
             raise _missing(conn_id) from None
 
