@@ -158,13 +158,14 @@ def test_a_late_trigger_reports_no_timeout_for_a_job_that_started_in_time(scene)
 
 def test_no_line_is_lost_or_repeated_over_cut_connections_and_the_restart(scene):
     # The pods print slowly from line 6,001 on, so that the triggerer stops and starts amid their output.
+    # They linger at the end: a busy containerd drops what is still in the pipe when a container exits.
     script = """say() { seq "$1" "$2" | sed 's/^/line /'; }
     say 1 3000; await second; say 3001 6000
     at=6001
     until [ -e "$GATE/end" ] || [ "$at" -gt 14000 ]; do
         say "$at" "$((at + 49))"; at=$((at + 50)); sleep 1
     done
-    await end; say "$at" 20000
+    await end; say "$at" 20000; sleep 3
     """
     proxy = scene.proxy
     cuts = proxy.cut(50_000, path="/log$", times=8)
