@@ -154,6 +154,8 @@ class VolcanoBaseOperator(TemplatedOperator):
             return run.resume(event)
 
     def resume_execution(self, next_method: str, next_kwargs: Obj | None, context: Context) -> Any:
+        if next_method == "execute_complete" and not _is_for_this_try(next_kwargs, context):
+            return self.execute(context)
         if next_method == "__fail__":
             # The trigger crashed or timed out, and Airflow is about to raise without calling `on_kill`.
             with self._running(context) as run:
@@ -188,6 +190,16 @@ class VolcanoBaseOperator(TemplatedOperator):
 
         with airflow_errors(), TaskRun(self, context) as self._run:
             yield self._run
+
+
+def _is_for_this_try(next_kwargs: Obj | None, context: Context) -> bool:
+    """If a clear crosses a deferral or its event, Airflow starts the new try as if it resumed the old one."""
+    event = (next_kwargs or {}).get("event")
+    return event is not None and event.get("rules", {}).get("try_number") in (
+        None,
+        0,
+        context["ti"].try_number,
+    )
 
 
 def _redacted(value: Any) -> Any:

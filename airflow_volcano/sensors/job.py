@@ -92,11 +92,15 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
         self._conclude(context, f"{namespace}/{self.name}", ref, outcome)
         return True
 
-    def execute_complete(self, context: Context, event: dict[str, Any]) -> None:
+    def execute_complete(self, context: Context, event: dict[str, Any] | None = None) -> None:
         import msgspec
 
         from airflow_volcano.lifecycle.records import JobRef, Outcome
 
+        if event is None:
+            # A clear crossed the deferral, and Airflow starts the new try as if it resumed the old one.
+            self.execute(context)
+            return
         job = event["job"]
         name = f"{job['namespace']}/{job['name']}"
         if error := event.get("error"):

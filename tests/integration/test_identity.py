@@ -44,6 +44,25 @@ def test_a_retry_uses_the_result_of_a_job_that_succeeded(orphan, start_deferred,
     assert retry.xcom["job_uid"] == first.xcom["job_uid"]
 
 
+def test_a_clear_that_crosses_the_deferral_gives_one_fresh_job(
+    orphan, start_deferred, gate, cluster, namespace
+):
+    """Airflow then starts the new try as if it resumed the old one."""
+    first = orphan("echo once", env_vars=gate.env)
+    second = start_deferred("echo once", {**CLEARED, "next_kwargs": {}}, env_vars=gate.env)
+    assert second.job_name() != first.job_name()
+    gate.open()
+    second.result()
+    wait_until(lambda: cluster.leftovers(namespace) == [])
+
+
+def test_a_clear_that_crosses_the_event_does_not_inherit_the_verdict(start_deferred):
+    first = start_deferred("true", FIRST)
+    first.result()
+    second = start_deferred("exit 3", {**CLEARED, "next_kwargs": {"event": first.event}})
+    assert "code 3" in str(second.failure())
+
+
 def test_a_retry_does_not_run_again_what_succeeded_and_was_cleaned_up(connection, proxy):
     from airflow_volcano import VolcanoJobOperator
     from tests.rig.tasks import Try

@@ -56,6 +56,13 @@ def test_a_job_that_is_deleted_is_no_success(sense, cluster, namespace):
     assert sensor.failure().code == "job-gone"
 
 
+def test_a_clear_that_crosses_the_deferral_starts_it_again(connection, cluster, namespace):
+    uid = cluster.create(vcjob("theirs", "true"), namespace)["metadata"]["uid"]
+    sensor = Try(VolcanoJobSensor(task_id="s", name="theirs", deferrable=True), next_kwargs={})
+    sensor.result()
+    assert sensor.xcom["job_uid"] == uid
+
+
 def test_a_name_that_no_job_can_have_fails_at_once(sense):
     assert "no job can be called 'Not/A Name'" in str(sense(name="Not/A Name").failure())
 

@@ -19,7 +19,15 @@ from tests.rig.cluster import wait_until
 
 class TaskInstance:
     def __init__(
-        self, task_id, dag_id="tests", run_id="manual__1", map_index=-1, try_number=1, max_tries=0, id=None
+        self,
+        task_id,
+        dag_id="tests",
+        run_id="manual__1",
+        map_index=-1,
+        try_number=1,
+        max_tries=0,
+        id=None,
+        next_kwargs=None,
     ):
         self.dag_id, self.task_id, self.run_id, self.map_index = dag_id, task_id, run_id, map_index
         self.try_number, self.max_tries, self.id, self.next_method = (
@@ -28,7 +36,7 @@ class TaskInstance:
             id or uuid.uuid4(),
             None,
         )
-        self.xcom = {}
+        self.xcom, self.next_kwargs = {}, next_kwargs
 
     def xcom_push(self, key, value):
         self.xcom[key] = json.loads(json.dumps(value))
@@ -139,6 +147,8 @@ class Try(logging.Handler):
 
             ExecutorSafeguard._sentinel.callers = {}  # It sets this up only for the thread that imports it.
         step = lambda: self._fresh_operator().execute(self._context)  # noqa: E731
+        if (left := self.ti.next_kwargs) is not None:
+            step = lambda: self._fresh_operator().resume_execution("execute_complete", left, self._context)  # noqa: E731
         while True:
             try:
                 self.value = step()
