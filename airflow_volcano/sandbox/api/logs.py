@@ -36,8 +36,8 @@ async def relay(
         if answer.status != 200:
             raise Refusal(answer.status, _REASONS.get(answer.status, ""), (await answer.text()).strip())
         response = web.StreamResponse(headers={"Content-Type": "text/plain"})
-        await response.prepare(request)
         with suppress(aiohttp.ClientError, ConnectionError):
+            await response.prepare(request)
             async for chunk in answer.content.iter_any():
                 await response.write(chunk)
         return response
