@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from airflow_volcano.diagnosis.cause import Cause, Severity
 from airflow_volcano.diagnosis.evidence import Amounts, PodGroup, Pool, Snapshot, Surroundings
@@ -56,12 +57,9 @@ def full_queue(snapshot: Snapshot, around: Surroundings, wanted: Amounts, named:
         for r in short or wanted
         if queue and r in queue.capability
     ]
-    holders = [
-        group
-        for group in around.holders(snapshot.job.queue).groups
-        if not (snapshot.group and group.uid == snapshot.group.uid)
-        and (not short or any(group.min_resources.get(r) for r in short))
-    ]
+    holding, own = around.holders(snapshot.job.queue).holding(short), snapshot.group and snapshot.group.uid
+    holders = list(islice((group for uid, group in holding.items() if uid != own), MOST_HOLDERS))
+    more = len(holding) - (own in holding) - len(holders)
     remedy = "Wait for the queue's other jobs to end, or set another queue_name."
     if holders and holders[0].phase == "Inqueue":
         remedy = (
@@ -74,8 +72,8 @@ def full_queue(snapshot: Snapshot, around: Surroundings, wanted: Amounts, named:
         lines(
             figures or asks(snapshot),
             f"The limits of its parent, queue {queue.parent}, apply too." if queue and queue.parent else None,
-            (_held_by(group, short, snapshot.now) for group in holders[:MOST_HOLDERS]),
-            f"and by {len(holders) - MOST_HOLDERS:,} more" if len(holders) > MOST_HOLDERS else None,
+            (_held_by(group, short, snapshot.now) for group in holders),
+            f"and by {more:,} more" if more else None,
         ),
         remedy,
     )

@@ -274,6 +274,20 @@ class Holders:
                 reserved[resource] = reserved.get(resource, 0) + amount
         return cls(sorted(groups, key=lambda g: (g.phase != "Inqueue", g.created_at or 0, g.name)), reserved)
 
+    def holding(self, resources: Sequence[str]) -> Mapping[str, PodGroup]:
+        """By UID, those that hold any of these, or all if none is named. Every waiting job asks."""
+        if (wanted := frozenset(resources)) not in self._holding:
+            self._holding[wanted] = {
+                group.uid: group
+                for group in self.groups
+                if not wanted or any(map(group.min_resources.get, wanted))
+            }
+        return self._holding[wanted]
+
+    @cached_property
+    def _holding(self) -> dict[frozenset[str], dict[str, PodGroup]]:
+        return {}
+
 
 @dataclass(frozen=True)
 class Surroundings:

@@ -1,5 +1,7 @@
 """Waits that the traces don't hold. The messages are worded as in Volcano 1.15.1 and the kubelet."""
 
+from dataclasses import replace
+
 import pytest
 
 from airflow_volcano.diagnosis.evidence import Event, PodGroup, Surroundings
@@ -43,6 +45,25 @@ def test_a_full_queue_names_its_holders_with_the_idle_ones_first():
         "and by 2 more",
     )
     assert "airflow-volcano sweep" in cause.remedy
+
+
+def test_the_jobs_that_wait_for_a_queue_do_not_each_go_through_its_holders():
+    looks = []
+
+    class Watched(dict):
+        def get(self, *arguments):
+            looks.append(arguments)
+            return super().get(*arguments)
+
+    scene = refused(f"queue resource quota insufficient: insufficient {GPU}", 2, {GPU: 8})
+    scene.queue = queue({GPU: 800}, {GPU: 800})
+    held = Watched({GPU: 8})
+    around = Surroundings(
+        groups=[replace(group(f"busy-{i}", "Running", {}), min_resources=held) for i in range(100)]
+    )
+    for _ in range(50):
+        assert why_waiting(scene.at(2), around).details[-1] == "and by 95 more"
+    assert len(looks) <= 100
 
 
 def test_the_key_of_a_full_queue_ignores_how_full_it_is():
