@@ -17,6 +17,7 @@ from airflow_volcano.workloads.roster import Roster
 
 PODS_GO_SECONDS = 180
 HALT_SECONDS = 60
+SECOND_LOOK_SECONDS = 0.25
 
 
 async def finish(client: Client, ref: JobRef, emit: Emit, *, delete: bool, succeeded: bool = False) -> bool:
@@ -45,13 +46,10 @@ async def delete_job(client: Client, ref: JobRef) -> None:
 
 async def remove(client: Client, ref: JobRef) -> None:
     await delete_job(client, ref)
-    async for _ in rounds(PODS_GO_SECONDS):
-        held = (ref.workload.has_finalizer or ref.fixed_name) and await read_job(client, ref)
-        if not ((left := await pods_of(client, ref)) or held):
-            return await _release_groups(client, ref)
-    if not left:
-        raise VolcanoError("It was deleted, but its finalizer holds it. Is its controller running?")
-    raise StuckError(f"It was deleted, but {left[0].name} is still there, on node {left[0].node or 'none'}.")
+    await _see_out(client, ref)
+    # A controller that has yet to hear of the delete may still add a pod or a PodGroup.
+    await asyncio.sleep(SECOND_LOOK_SECONDS)
+    await _see_out(client, ref)
 
 
 async def halt(client: Client, ref: JobRef, *, succeeded: bool) -> None:
@@ -98,6 +96,17 @@ async def rounds(seconds: float) -> AsyncIterator[float]:
     while (spent := time.monotonic() - start) < seconds:
         yield spent
         await asyncio.sleep(pause := min(pause * 1.5, 2))
+
+
+async def _see_out(client: Client, ref: JobRef) -> None:
+    """Wait for a deleted job's pods to go, then delete its PodGroups."""
+    async for _ in rounds(PODS_GO_SECONDS):
+        held = (ref.workload.has_finalizer or ref.fixed_name) and await read_job(client, ref)
+        if not ((left := await pods_of(client, ref)) or held):
+            return await _release_groups(client, ref)
+    if not left:
+        raise VolcanoError("It was deleted, but its finalizer holds it. Is its controller running?")
+    raise StuckError(f"It was deleted, but {left[0].name} is still there, on node {left[0].node or 'none'}.")
 
 
 async def _keep(client: Client, ref: JobRef, emit: Emit, *, succeeded: bool) -> bool:

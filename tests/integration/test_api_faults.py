@@ -93,7 +93,7 @@ def test_a_trigger_that_breaks_has_its_job_cleaned_up(start_deferred, cluster, n
     task.trigger["volcano_conn_id"] = "unknown_to_the_triggerer"
     task.start_triggerer()
     assert "no connection 'unknown_to_the_triggerer'" in str(task.failure())
-    assert cluster.leftovers(namespace) == []
+    wait_until(lambda: cluster.leftovers(namespace) == [])
 
 
 def test_credentials_that_are_refused_for_a_while_end_no_job(start, proxy, gate):
@@ -123,7 +123,7 @@ def test_a_create_that_got_through_is_undone_when_its_repeat_is_refused(
     proxy.lose_reply(method="POST")
     proxy.answer(403, method="POST")
     start_deferred(FOREVER).failure()
-    assert cluster.leftovers(namespace) == []
+    wait_until(lambda: cluster.leftovers(namespace) == [])
 
 
 def test_a_job_that_ended_in_time_is_no_timeout_to_a_late_and_slow_trigger(
@@ -144,4 +144,4 @@ def test_a_trigger_that_airflow_gives_up_on_has_its_job_cleaned_up(start_deferre
     task.stop_triggerer()
     with pytest.raises(Exception, match="Trigger failure"):
         task.operator.resume_execution("__fail__", {"error": "Trigger failure"}, {"ti": task.ti})
-    assert cluster.leftovers(namespace) == []
+    wait_until(lambda: cluster.leftovers(namespace) == [])

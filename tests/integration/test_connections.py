@@ -17,6 +17,7 @@ import yaml
 from airflow_volcano import VolcanoHook
 from airflow_volcano.sandbox import Sandbox
 from tests.integration.conftest import starter
+from tests.rig.cluster import wait_until
 from tests.rig.jobs import FOREVER
 from tests.rig.proxy import Proxy
 
@@ -254,7 +255,7 @@ def test_a_kubeconfig_that_the_triggerer_lacks_is_named(
     task.trigger["volcano_conn_id"] = "on_the_triggerer"
     task.start_triggerer()
     assert "absent does not exist on" in str(task.failure())
-    assert cluster.leftovers(namespace) == []
+    wait_until(lambda: cluster.leftovers(namespace) == [])
 
 
 @pytest.mark.tiers("sandbox")

@@ -7,7 +7,7 @@ import pytest
 from airflow_volcano import Role, VolcanoJobOperator, compat
 from airflow_volcano.errors import SpecError
 from tests.rig.cluster import wait_until
-from tests.rig.jobs import FOREVER, phase_of, running_pods
+from tests.rig.jobs import FOREVER, phase_of, role, running_pods
 
 
 def test_a_gang_runs_with_its_logs_and_leaves_nothing(start, cluster, namespace):
@@ -96,6 +96,31 @@ def test_a_kept_job_holds_no_live_pod_and_no_quota(start_deferred, cluster, name
     assert bool(cluster.list("jobs", namespace)) == kept
     assert cluster.list("podgroups", namespace) == []
     assert all(pod["status"]["phase"] in ("Succeeded", "Failed") for pod in cluster.list("pods", namespace))
+
+
+def test_a_pod_that_comes_after_the_delete_is_waited_for(start_deferred, proxy, cluster, namespace):
+    """The test plays a controller that has yet to hear of the delete."""
+    seen_empty = proxy.hold(path="/podgroups$", watch=False, when=lambda _: proxy.seen("DELETE"))
+    task = start_deferred("true")
+    task.wait_for(lambda: seen_empty.held)
+    name, uid = task.xcom["job_name"], task.xcom["job_uid"]
+    owner = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "name": name, "uid": uid}
+    metadata = {
+        "name": "late",
+        "labels": {"volcano.sh/job-name": name},
+        "ownerReferences": [{**owner, "controller": True}],
+        "finalizers": ["example.com/slow"],
+    }
+    late = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, **role("worker", "true")["template"]}
+    cluster.create(late, namespace)
+    proxy.requests.clear()
+    seen_empty.remove()
+
+    task.wait_for(lambda: len(proxy.seen(path="/pods$", watch=False)) >= 3)
+    assert not task.done
+    cluster.patch("pods", "late", namespace, {"metadata": {"finalizers": None}})
+    task.result()
+    assert cluster.leftovers(namespace) == []
 
 
 def test_a_kept_job_that_timed_out_in_the_queue_never_starts(start, cluster, namespace, queue):

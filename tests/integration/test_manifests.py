@@ -123,7 +123,7 @@ def test_a_job_whose_companion_is_refused_is_removed(start_deferred, proxy, clus
     proxy.answer(403, method="POST", path="/configmaps$")
     settings = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}}
     assert "configmaps" in str(start_deferred(manifest=[settings, vcjob(role("worker", "true"))]).failure())
-    assert cluster.leftovers(namespace) == []
+    wait_until(lambda: cluster.leftovers(namespace) == [])
 
 
 def test_a_job_template_in_the_cluster_runs(start_deferred, cluster, namespace):

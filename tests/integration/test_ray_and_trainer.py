@@ -46,7 +46,7 @@ def test_a_controller_without_volcano_fails_the_task_and_names_the_switch(kind, 
     error = kind.start(FOREVER).failure()
     assert error.code == "no-gang-scheduling"
     assert {"rayjobs": "--batch-scheduler=volcano", "trainjobs": "podGroupPolicy"}[kind.plural] in str(error)
-    assert cluster.leftovers(namespace) == []
+    wait_until(lambda: cluster.leftovers(namespace) == [])
 
 
 @pytest.mark.slow

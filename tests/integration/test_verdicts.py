@@ -10,7 +10,7 @@ from tests.rig.jobs import FOREVER, phase_of, role, running_pods, send_command, 
 @pytest.fixture(autouse=True)
 def nothing_is_left(cluster, namespace):
     yield
-    assert cluster.leftovers(namespace) == []
+    wait_until(lambda: cluster.leftovers(namespace) == [])
 
 
 def test_a_failed_rank_ends_the_gang_and_is_named(start):

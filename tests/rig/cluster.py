@@ -133,7 +133,11 @@ class Cluster:
         return self.request("GET", self.path("pods", namespace, pod, "log"), **query)
 
     def leftovers(self, namespace):
-        """The jobs, pods and PodGroups in the namespace, each as `plural/name`."""
+        """The jobs, pods and PodGroups in the namespace, each as `plural/name`.
+
+        If a job was deleted while its pods were being made, wait for this to be empty: a slow controller
+        adds one after the cleanup, and the garbage collector takes it.
+        """
         return [
             f"{plural}/{obj['metadata']['name']}"
             for plural in ("jobs", "pods", "podgroups")
