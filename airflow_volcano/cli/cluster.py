@@ -48,22 +48,20 @@ def hook_from(args: argparse.Namespace) -> VolcanoHook:
 
 def _stored_connection(conn_id: str) -> Any:
     """Outside a task, Airflow 3's hooks skip the database, and would send a sweep to the wrong cluster."""
-    from airflow.configuration import conf, ensure_secrets_loaded
+    from airflow.configuration import ensure_secrets_loaded
 
     from airflow_volcano import compat
 
-    # SQLite is the default, so it is also what a machine with no Airflow of its own has, with no tables.
-    has_database = not conf.get("database", "sql_alchemy_conn").startswith("sqlite")
     for backend in ensure_secrets_loaded():
-        name = type(backend).__name__
         try:
             if found := backend.get_connection(conn_id=conn_id):
                 return found
         except Exception as error:
-            if has_database or name != "MetastoreBackend":
-                cause = str(error).partition("\n")[0] or repr(error)
+            cause = str(error).partition("\n")[0] or repr(error)
+            # An empty SQLite file is what a machine with no Airflow of its own has.
+            if "no such table: connection" not in cause:
                 raise CredentialsError(
-                    f"Airflow's {name} could not look up connection {conn_id!r}: {cause}. "
+                    f"Airflow's {type(backend).__name__} could not look up connection {conn_id!r}: {cause}. "
                     "--kubeconfig needs no connection."
                 ) from error
     raise compat.AirflowNotFoundException(conn_id)

@@ -1,6 +1,10 @@
 """`airflow-volcano check` and `explain`."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -49,3 +53,17 @@ def test_explain_says_why_anybodys_job_failed(command, cluster, namespace):
     )
     wait_until(lambda: "| the cause" in command("explain", "bad")[1])
     assert command("explain", "other") == (1, f"airflow-volcano: There is no job {namespace}/other.\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("database", "said", "asks"),
+    [(b"", "There is no job", True), (b"damaged" * 100, "could not look up connection", False)],
+    ids=["empty", "damaged"],
+)
+def test_only_an_empty_database_means_the_local_kubeconfig(proxy, namespace, tmp_path, database, said, asks):
+    (tmp_path / "airflow.db").write_bytes(database)
+    env = {**os.environ, "AIRFLOW_HOME": str(tmp_path), "KUBECONFIG": str(proxy.kubeconfig)}
+    command = [Path(sys.executable).with_name("airflow-volcano"), "explain", "absent", "-n", namespace]
+    assert said in subprocess.run(command, env=env, capture_output=True, text=True, check=False).stderr
+    assert bool(proxy.requests) == asks
