@@ -73,7 +73,7 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
             # With its UID, a triggerer that restarts can't mistake a later namesake for it.
             found = hook.get_job(self.name, namespace)
             job = plain(JobRef.of(found)) if found else {"namespace": namespace, "name": self.name}
-            self._defer(job, hook.target.conn_id, plain(self._rules()))
+            self._defer(context, job, hook.target.conn_id, plain(self._rules()))
 
     def poke(self, context: Context) -> bool:
         """Follows the job to its end. With `mode="reschedule"`, only a job that has ended already."""
@@ -92,13 +92,15 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
         self._conclude(context, f"{namespace}/{self.name}", ref, outcome)
         return True
 
-    def execute_complete(self, context: Context, event: dict[str, Any] | None = None) -> None:
+    def execute_complete(
+        self, context: Context, event: dict[str, Any] | None = None, try_number: int | None = None
+    ) -> None:
         import msgspec
 
         from airflow_volcano.lifecycle.records import JobRef, Outcome
 
-        if event is None:
-            # A clear crossed the deferral, and Airflow starts the new try as if it resumed the old one.
+        if event is None or try_number not in (None, context["ti"].try_number):
+            # After a clear that crosses a deferral or its event, Airflow starts the new try as a resume.
             self.execute(context)
             return
         job = event["job"]
@@ -142,13 +144,16 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
             on_finish=None,
         )
 
-    def _defer(self, job: dict[str, Any], conn_id: str | None, rules: dict[str, Any]) -> NoReturn:
+    def _defer(
+        self, context: Context, job: dict[str, Any], conn_id: str | None, rules: dict[str, Any]
+    ) -> NoReturn:
         from airflow_volcano.operators.run import BACKSTOP
         from airflow_volcano.triggers.named_job import VolcanoNamedJobTrigger
 
         self.defer(
             trigger=VolcanoNamedJobTrigger(job, conn_id, rules),
             method_name="execute_complete",
+            kwargs={"try_number": context["ti"].try_number},
             timeout=timedelta(seconds=max(rules["deadline"] - time.time(), 0)) + BACKSTOP,
         )
 

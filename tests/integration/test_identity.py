@@ -59,7 +59,7 @@ def test_a_clear_that_crosses_the_deferral_gives_one_fresh_job(
 def test_a_clear_that_crosses_the_event_does_not_inherit_the_verdict(start_deferred):
     first = start_deferred("true", FIRST)
     first.result()
-    second = start_deferred("exit 3", {**CLEARED, "next_kwargs": {"event": first.event}})
+    second = start_deferred("exit 3", {**CLEARED, "next_kwargs": first.resumed_with})
     assert "code 3" in str(second.failure())
 
 

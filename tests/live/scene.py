@@ -31,11 +31,11 @@ await end; echo "all done"; exit "$(cat "$GATE/end")"
 DAG = """
 import datetime
 
-from airflow_volcano import VolcanoJobOperator
+from airflow_volcano import {operator}
 from airflow_volcano.compat import DAG
 
 with DAG({dag_id!r}, schedule=None):
-    VolcanoJobOperator{call}
+    {operator}{call}
 """
 
 
@@ -91,14 +91,16 @@ class Scene:
             **({"pod_template": {"spec": pod_spec}} if pod_spec else {}),
         }
 
-    def start(self, *, extra=None, conn_type="volcano", expand=None, **arguments):
+    def start(
+        self, *, extra=None, conn_type="volcano", expand=None, operator="VolcanoJobOperator", **arguments
+    ):
         """Write the DAG and run it. `extra` is the connection's."""
         extra = extra or {"kube_config_path": str(self.proxy.kubeconfig)}
         self.rest.add_connection(self.dag_id, {"namespace": self.namespace, **extra}, conn_type)
-        defaults = {} if "manifest" in arguments else self.arguments()
+        defaults = {} if "manifest" in arguments or operator == "VolcanoJobSensor" else self.arguments()
         arguments = {"task_id": TASK, "volcano_conn_id": self.dag_id, **defaults, **arguments}
         call = f".partial(**{arguments!r}).expand(**{expand!r})" if expand else f"(**{arguments!r})"
-        self.rest.add_dag(self.dag_id, DAG.format(dag_id=self.dag_id, call=call))
+        self.rest.add_dag(self.dag_id, DAG.format(dag_id=self.dag_id, operator=operator, call=call))
         self._deferrable = arguments["deferrable"]
         eventually(lambda: self.rest.has_dag(self.dag_id))
         self.run = self.rest.trigger(self.dag_id)

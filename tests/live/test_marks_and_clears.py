@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.live.rig import AIRFLOW
+from tests.live.rig import AIRFLOW, FINAL
 from tests.live.scene import TASK, both_modes, eventually
+from tests.quota.scenery import vcjob, writes
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(1500)]
 
@@ -93,3 +94,15 @@ def test_clearing_a_kept_success_runs_the_work_again(scene, deferrable):
     eventually(lambda: [job.succeeded for job in scene.jobs] == [True, True])
     kept = scene.cluster.list("jobs", scene.namespace)
     assert [job["metadata"]["uid"] for job in kept] == [scene.jobs[1].uid]
+
+
+def test_a_cleared_sensor_waits_again_and_touches_nothing(scene):
+    scene.start(operator="VolcanoJobSensor", name="theirs", deferrable=True)
+    scene.until(lambda: scene.status[:2] == ("deferred", 1) and scene.proxy.streams(watch=True))
+    scene.run.clear(TASK)
+    scene.until(lambda: scene.status[:2] == ("deferred", 2))
+    uid = scene.cluster.create(vcjob("theirs"), scene.namespace)["metadata"]["uid"]
+    eventually(lambda: scene.status.state in FINAL)
+    assert scene.status[:2] == ("success", 2)
+    assert scene.run.xcom(TASK, "job_uid") == uid
+    assert writes(scene.proxy) == []

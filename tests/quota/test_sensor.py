@@ -2,6 +2,7 @@ import pytest
 
 from airflow_volcano import VolcanoJobSensor, compat
 from tests.quota.scenery import await_phase, vcjob, writes
+from tests.rig.cluster import wait_until
 from tests.rig.tasks import TaskInstance, Try
 
 
@@ -61,6 +62,17 @@ def test_a_clear_that_crosses_the_deferral_starts_it_again(connection, cluster, 
     sensor = Try(VolcanoJobSensor(task_id="s", name="theirs", deferrable=True), next_kwargs={})
     sensor.result()
     assert sensor.xcom["job_uid"] == uid
+
+
+def test_a_clear_that_crosses_the_event_does_not_inherit_the_verdict(connection, cluster, namespace):
+    sensor = VolcanoJobSensor(task_id="s", name="theirs", deferrable=True)
+    cluster.create(vcjob("theirs", "true"), namespace)
+    first = Try(sensor)
+    first.result()
+    cluster.delete("jobs", "theirs", namespace, propagationPolicy="Foreground")
+    wait_until(lambda: not cluster.leftovers(namespace))
+    cluster.create(vcjob("theirs", "exit 3"), namespace)
+    assert "code 3" in str(Try(sensor, try_number=2, next_kwargs=first.resumed_with).failure())
 
 
 def test_a_name_that_no_job_can_have_fails_at_once(sense):

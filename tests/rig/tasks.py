@@ -56,7 +56,7 @@ class Try(logging.Handler):
         super().__init__()
         self.operator, self.ti = operator, TaskInstance(operator.task_id, **instance)
         self.xcom, self.records = self.ti.xcom, []
-        self.trigger = self.event = self.value = self.error = self._following = None
+        self.trigger = self.event = self.resumed_with = self.value = self.error = self._following = None
         self._context = {
             "ti": self.ti,
             "task_instance": self.ti,
@@ -158,8 +158,9 @@ class Try(logging.Handler):
                 self.event, method = self._follow(path), deferral.method_name
                 if self.event is None:
                     return
+                self.resumed_with = {**(deferral.kwargs or {}), "event": self.event}
                 step = lambda m=method: self._fresh_operator().resume_execution(  # noqa: E731
-                    m, {"event": self.event}, self._context
+                    m, self.resumed_with, self._context
                 )
             except BaseException as error:
                 self.error = error
