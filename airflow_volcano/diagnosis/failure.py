@@ -56,13 +56,13 @@ def why_failed(snapshot: Snapshot, verdict: Verdict, last_lines: Sequence[str] =
     summary = f"Job {job.namespace}/{job.name} {verdict.summary}"
     first = first_failure(roster)
     if verdict.code in _NOT_THE_PODS_DOING:
-        details = lines(_progress(snapshot), _account(first, roster, last_lines) if first else None)
+        details = lines(_progress(snapshot), _account(first, snapshot, last_lines) if first else None)
         return Cause(verdict.code, summary, details, verdict.remedy or _NOT_THE_PODS_DOING[verdict.code])
     if verdict.account:
         # Such a controller deletes pods as a matter of course, so only harm is worth telling.
         harmed = first if first and (_came_to_harm(first) or _crash_loops(first, roster)) else None
         details = lines(
-            map(verbatim, verdict.account), _account(harmed, roster, last_lines) if harmed else None
+            map(verbatim, verdict.account), _account(harmed, snapshot, last_lines) if harmed else None
         )
         return Cause(verdict.code, summary, details, verdict.remedy)
     if refusal := _what_volcano_gave_up_on(snapshot):
@@ -84,7 +84,9 @@ def _blame(
 ) -> Cause:
     roster = snapshot.roster
     ending = _ending(first)
-    details = lines(_account(first, roster, last_lines), _aftermath(first, roster), _history(first, snapshot))
+    details = lines(
+        _account(first, snapshot, last_lines), _aftermath(first, roster), _history(first, snapshot)
+    )
     remedy = ending.remedy or f"Start with the output of {first.pod.name}, in the task's log."
     if verdict.code.startswith("job-"):
         # The first line is the one that gets read, and "was terminated" alone points away from the pod.
@@ -161,7 +163,7 @@ def _ending(member: Member) -> exits.Ending:
     )
 
 
-def _account(first: Member, roster: Roster, last_lines: Sequence[str]) -> Iterator[str]:
+def _account(first: Member, snapshot: Snapshot, last_lines: Sequence[str]) -> Iterator[str]:
     pod, story = first.pod, _ending(first).story
     fatal = None if exits.disruption(pod) else _fatal_exit(first)
     if fatal:
@@ -172,7 +174,7 @@ def _account(first: Member, roster: Roster, last_lines: Sequence[str]) -> Iterat
         if container.restarts:
             story += f", and has been restarted {counted(container.restarts, 'time')}"
     where = f"{pod.name} on node {pod.node}" if pod.node else pod.name
-    label = "First to fail" if len(roster.members) > 1 else "Failed"
+    label = "First to fail" if max(snapshot.job.size, len(snapshot.roster.members)) > 1 else "Failed"
     yield f"{label}: pod {where}{', whose' if fatal else ', which'} {story}."
     if fatal and exits.never_ran(fatal[1]):
         yield f"The node says: {quote(re.sub(r'^.*container (init|process): ', '', fatal[1].message))}"

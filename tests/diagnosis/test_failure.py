@@ -45,6 +45,12 @@ def test_the_first_to_fail_is_told_from_those_that_followed_and_those_that_were_
     )
 
 
+def test_it_is_the_first_to_fail_though_its_peers_went_unseen():
+    scene = Scene(3, phase="Failed")
+    scene.pod(2, exited(1, 60))
+    assert report(scene).details[0].startswith("First to fail: pod train-worker-2")
+
+
 def test_ends_within_one_second_are_taken_in_the_order_they_were_seen():
     scene = started(3)
     for index in (2, 0, 1):
