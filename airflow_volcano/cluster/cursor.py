@@ -32,6 +32,9 @@ class Cursor:
         second = nanoseconds(self.stamp.encode()) // _SECOND - 1
         return datetime.fromtimestamp(second, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
+    def is_before(self, other: Cursor) -> bool:
+        return nanoseconds(self.stamp.encode()) < nanoseconds(other.stamp.encode())
+
     def let_go(self) -> None:
         """Expect the anchor no longer, and go on with whatever is later than it."""
         self.repeats = 0

@@ -52,6 +52,8 @@ class Tail:
         self._chunks = 0
         #: The last response that the server ended in good order.
         self._ended: Reading | None = None
+        #: Where reading last went on without an anchor, which is what tells one run's log from another's.
+        self._unanchored: Cursor | None = None
 
     def update(self, pod: Pod, *, gone: bool) -> None:
         self._pod, self._gone = pod, gone
@@ -158,10 +160,10 @@ class Tail:
             self._gap(f"its node keeps no log of {unread - kept} of its earlier runs")
         if unread > 0 and kept:
             if not (same_pod and position.restarts == restarts - 1):
-                position.cursor.let_go()
+                self._let_go()
             try:
                 async with self.log.turn():
-                    await self._consume("previous", last=True)
+                    await self._read_previous()
             except (AnchorLostError, VolcanoError) as error:
                 if not isinstance(error, AnchorLostError) and getattr(error, "status", 0) not in (400, 404):
                     raise
@@ -173,7 +175,28 @@ class Tail:
                 Note(f"{self.tag} is now a new pod, {uid}, on {self._pod.node}. It was {position.uid}.")
             )
         position.uid, position.restarts, position.complete, self._ended = uid, restarts, False, None
-        position.cursor.let_go()
+        self._let_go()
+
+    async def _read_previous(self) -> None:
+        try:
+            await self._consume("previous", last=True)
+        except AnchorLostError:
+            # The node may have been on the next run already, so that we took that run's lines for this one's.
+            if (cursor := self._unanchored) is None:
+                raise
+            await self._consume("previous", last=True, cursor=cursor)
+            if not cursor.repeats:
+                raise
+            if not cursor.is_before(self.position.cursor):
+                self.position.cursor = cursor
+                raise
+            self._emit(
+                Note(f"The last lines of {self.tag} are out of order: they are from its previous run.")
+            )
+
+    def _let_go(self) -> None:
+        self.position.cursor.let_go()
+        self._unanchored = replace(self.position.cursor)
 
     async def _stream(self, run: tuple[str, int]) -> None:
         """Follow until the server ends the stream. After a deletion it is the only way to the last words."""
@@ -200,14 +223,17 @@ class Tail:
                 raise NotFoundError(f"The log of {self.log.pod} went with its container.") from None
             if run == self._run:
                 self._gap("the node rotated the log before they were read")
-                self.position.cursor.let_go()
+                self._let_go()
                 await self._consume(*flags, last=last)
             elif self._closing:
                 await self._step()
 
-    async def _consume(self, *flags: str, last: bool, again: bool = False) -> None:
+    async def _consume(
+        self, *flags: str, last: bool, again: bool = False, cursor: Cursor | None = None
+    ) -> None:
         query = dict.fromkeys(("timestamps", *flags), "true")
-        reading, since = Reading(self.position.cursor), self.position.cursor.since
+        cursor = cursor or self.position.cursor
+        reading, since = Reading(cursor), cursor.since
         chunks = self.log.stream(**query, **({"sinceTime": since} if since else {}))
         async with aclosing(chunks):
             async for chunk in chunks:
@@ -219,7 +245,7 @@ class Tail:
         if last and reading.unfinished and not again:
             # An API server that loses its kubelet ends the response as if it were whole.
             self._ended = reading
-            await self._consume(*flags, last=True, again=True)
+            await self._consume(*flags, last=True, again=True, cursor=cursor)
             return
         if last:
             self._deliver(self, reading.last_line())
