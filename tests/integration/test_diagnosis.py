@@ -278,6 +278,7 @@ def test_a_preemption_is_told_from_the_kills_that_follow(start_deferred, cluster
     policies = [{"event": "PodEvicted", "action": "TerminateJob"}]
     task = start_deferred("sleep 600", replicas=2, overrides={"spec": {"policies": policies}})
     peer, victim = running_pods(cluster, namespace, 2)
+    task.wait_for("is Running")
     preempt(cluster, namespace, victim)
     text = report(task, "preempted")
     assert f"First to fail: pod {victim}" in text
@@ -285,7 +286,9 @@ def test_a_preemption_is_told_from_the_kills_that_follow(start_deferred, cluster
 
 
 @pytest.mark.slow
-def test_each_attempt_of_a_restarted_job_is_in_the_report(start_deferred):
+def test_each_attempt_of_a_restarted_job_is_in_the_report(start_deferred, gate):
     spec = {"maxRetry": 2, "policies": [{"event": "PodFailed", "action": "RestartJob"}]}
-    task = start_deferred("echo bad shard; exit 5", overrides={"spec": spec})
+    task = start_deferred("echo bad shard; exit 5", overrides={"spec": spec}, env_vars=gate.env)
+    task.wait_for("config-missing")
+    gate.open()
     assert f"In earlier attempts: {task.job_name()}-worker-0 exited with code 5" in report(task, "job-failed")

@@ -64,10 +64,13 @@ def test_a_dead_rank_that_no_policy_handles_frees_the_hardware(start):
     )
 
 
-def test_a_job_that_volcano_restarts_is_followed_to_its_last_attempt(start):
+def test_a_job_that_volcano_restarts_is_followed_to_its_last_attempt(start, gate):
     restarts = [{"event": "PodFailed", "action": "RestartJob"}]
     tasks = role("dies", "echo traceback; sleep 2; exit 3"), role("blocks", FOREVER)
+    tasks[0]["template"]["spec"]["containers"][0]["env"] = gate.env
     task = start(manifest=vcjob(*tasks, policies=restarts, maxRetry=2))
+    task.wait_for("config-missing")
+    gate.open()
     assert task.failure().code == "job-failed"
     assert task.log.count("-dies-0] traceback") == 2
     assert "is now a new pod" in task.log
