@@ -32,9 +32,6 @@ class Cursor:
         second = nanoseconds(self.stamp.encode()) // _SECOND - 1
         return datetime.fromtimestamp(second, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
-    def is_before(self, other: Cursor) -> bool:
-        return nanoseconds(self.stamp.encode()) < nanoseconds(other.stamp.encode())
-
     def let_go(self) -> None:
         """Expect the anchor no longer, and go on with whatever is later than it."""
         self.repeats = 0
@@ -50,6 +47,21 @@ class Cursor:
         if stamp:
             carried = self.repeats if not end and stamp.decode() == self.stamp else 0
             self.stamp, self.repeats = stamp.decode(), carried + run
+
+
+class Leap:
+    """The time that reading passes over when it goes on without an anchor, up to the next line it gets."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self.start, self._end = Cursor(cursor.stamp), b""
+
+    def land(self, lines: bytes) -> None:
+        self._end = self._end or _stamp(lines)
+
+    def passed_over(self, line: bytes) -> bool:
+        start = nanoseconds(self.start.stamp.encode()) if self.start.stamp else 0
+        stamp = _stamp(line)
+        return bool(stamp and self._end) and start < nanoseconds(stamp) < nanoseconds(self._end)
 
 
 class Reading:

@@ -10,7 +10,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 
 from airflow_volcano.cluster.client import LONGEST_PAUSE
-from airflow_volcano.cluster.cursor import AnchorLostError, Cursor, Reading
+from airflow_volcano.cluster.cursor import AnchorLostError, Cursor, Leap, Reading
 from airflow_volcano.cluster.logs import CHUNK, ContainerLog, stream_slot
 from airflow_volcano.cluster.resources import PODS
 from airflow_volcano.errors import ForbiddenError, NotFoundError, VolcanoError
@@ -52,8 +52,7 @@ class Tail:
         self._chunks = 0
         #: The last response that the server ended in good order.
         self._ended: Reading | None = None
-        #: Where reading last went on without an anchor, which is what tells one run's log from another's.
-        self._unanchored: Cursor | None = None
+        self._leap = Leap(position.cursor)
 
     def update(self, pod: Pod, *, gone: bool) -> None:
         self._pod, self._gone = pod, gone
@@ -182,21 +181,15 @@ class Tail:
             await self._consume("previous", last=True)
         except AnchorLostError:
             # The node may have been on the next run already, so that we took that run's lines for this one's.
-            if (cursor := self._unanchored) is None:
+            head = self.log.stream(previous="true", timestamps="true", limitBytes="64")
+            if not self._leap.passed_over(b"".join([chunk async for chunk in head])):
                 raise
-            await self._consume("previous", last=True, cursor=cursor)
-            if not cursor.repeats:
-                raise
-            if not cursor.is_before(self.position.cursor):
-                self.position.cursor = cursor
-                raise
-            self._emit(
-                Note(f"The last lines of {self.tag} are out of order: they are from its previous run.")
-            )
+            self._emit(Note(f"The next lines of {self.tag} are out of order: an earlier run printed them."))
+            await self._consume("previous", last=True, cursor=self._leap.start)
 
     def _let_go(self) -> None:
         self.position.cursor.let_go()
-        self._unanchored = replace(self.position.cursor)
+        self._leap = Leap(self.position.cursor)
 
     async def _stream(self, run: tuple[str, int]) -> None:
         """Follow until the server ends the stream. After a deletion it is the only way to the last words."""
@@ -241,7 +234,8 @@ class Tail:
                 while self._backlog() > CHUNK:
                     self._chunks += 1  # A stream that waits for us is not silent.
                     await asyncio.sleep(0.05)
-                self._deliver(self, reading.feed(chunk))
+                self._leap.land(lines := reading.feed(chunk))
+                self._deliver(self, lines)
         if last and reading.unfinished and not again:
             # An API server that loses its kubelet ends the response as if it were whole.
             self._ended = reading

@@ -131,6 +131,14 @@ def test_a_run_that_ended_unheard_of_before_the_first_read_is_logged(
     assert "may be missing" not in task.log
 
 
+def test_a_previous_log_that_ends_early_is_not_repeated(start_deferred, proxy):
+    proxy.cut(0, cleanly=True, path="/log$", when=lambda request: "previous" in request.query)
+    task = start_deferred(manifest=restarting(CRASHES_ONCE))
+    task.result()
+    assert "run 2" in printed(task)
+    assert printed(task).count("run 1") <= 1
+
+
 @pytest.mark.slow
 def test_a_run_that_is_taken_for_the_previous_one_is_not_repeated(start_deferred, proxy, cluster, namespace):
     previous = proxy.hold(path="/log$", when=lambda request: "previous" in request.query)

@@ -10,7 +10,7 @@ from tests.rig.jobs import FOREVER, phase_of, role, running_pods, send_command, 
 @pytest.fixture(autouse=True)
 def nothing_is_left(cluster, namespace):
     yield
-    wait_until(lambda: cluster.leftovers(namespace) == [])
+    assert cluster.leftovers(namespace) == []
 
 
 def test_a_failed_rank_ends_the_gang_and_is_named(start):
@@ -104,6 +104,7 @@ def test_a_job_that_someone_deletes_is_gone(start, cluster, namespace):
 def test_a_job_deleted_while_no_triggerer_runs_is_gone(start_deferred, cluster, namespace):
     task = start_deferred(FOREVER)
     task.stop_triggerer()
+    running_pods(cluster, namespace, 1)
     cluster.delete("jobs", task.job_name(), namespace)
     task.start_triggerer()
     assert task.failure().code == "job-gone"
