@@ -31,6 +31,7 @@ from airflow_volcano.errors import (
     VolcanoError,
 )
 from airflow_volcano.provider import VERSION
+from airflow_volcano.timeouts import within
 
 Obj = dict[str, Any]
 T = TypeVar("T")
@@ -67,7 +68,7 @@ class Client:
             access = replace(self.access, context=held.context) if held else self.access
             try:
                 loading = asyncio.to_thread(credentials.load, access)
-                self._credentials = await asyncio.wait_for(loading, PLUGIN_SECONDS)
+                self._credentials = await within(PLUGIN_SECONDS, loading)
             except (CredentialsError, asyncio.TimeoutError) as error:
                 why = str(error) or f"The kubeconfig's exec plugin gave no answer in {PLUGIN_SECONDS} s."
                 if held is None:

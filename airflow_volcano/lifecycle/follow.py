@@ -24,6 +24,7 @@ from airflow_volcano.lifecycle.secrets import read_secrets
 from airflow_volcano.lifecycle.summary import exit_code_of, result_of, status_of, summary_of
 from airflow_volcano.lifecycle.surroundings import surroundings
 from airflow_volcano.lifecycle.transcript import Transcript
+from airflow_volcano.timeouts import within
 from airflow_volcano.workloads.job import Verdict
 from airflow_volcano.workloads.roster import Member
 
@@ -152,7 +153,7 @@ class Follower:
         elif rough.key != self._rough_key:
             cause = rough
             with suppress(asyncio.TimeoutError):
-                around = await asyncio.wait_for(surroundings(self._link, self._ref.namespace), 5)
+                around = await within(5, surroundings(self._link, self._ref.namespace))
                 await self._link.take_turn()
                 cause = why_waiting(self._lookout.snapshot(), around) or rough
             if self._cause is None or cause.key != self._cause.key:

@@ -24,6 +24,7 @@ from airflow_volcano.lifecycle.preflight import check_priority_classes, check_qu
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import Identity
+from airflow_volcano.timeouts import within
 from airflow_volcano.workloads.job import Job, Tolerance, marks_of
 from airflow_volcano.workloads.kinds import KINDS
 from airflow_volcano.workloads.pods import Pod
@@ -79,7 +80,7 @@ class Submission:
         """Delete the job, however far `run` got before it was cancelled."""
         if self.ref is None and self._creating:
             with suppress(VolcanoError, asyncio.TimeoutError):
-                self.ref = await asyncio.wait_for(self._creating, 3.5)
+                self.ref = await within(3.5, self._creating)
         for ref in await self._ours():
             await delete_job(self._client, ref)
 

@@ -15,6 +15,7 @@ from airflow_volcano.cluster.logs import CHUNK, ContainerLog, stream_slot
 from airflow_volcano.cluster.resources import PODS
 from airflow_volcano.errors import ForbiddenError, NotFoundError, VolcanoError
 from airflow_volcano.lifecycle.records import Emit, Note, warning
+from airflow_volcano.timeouts import within
 from airflow_volcano.workloads.pods import Container, Pod
 
 READ_EVERY = 30
@@ -91,7 +92,7 @@ class Tail:
             if not self._news.is_set():
                 self.caught_up.set()
                 with suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(self._news.wait(), pause)
+                    await within(pause, self._news.wait())
 
     @property
     def _container(self) -> Container:

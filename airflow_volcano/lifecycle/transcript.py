@@ -17,6 +17,7 @@ from airflow_volcano.lifecycle.lines import readable
 from airflow_volcano.lifecycle.marks import LOG_POSITION, mark
 from airflow_volcano.lifecycle.records import Emit, JobRef, Lines, Note, Rules, warning
 from airflow_volcano.lifecycle.tail import Position, Tail
+from airflow_volcano.timeouts import within
 from airflow_volcano.workloads.job import MOST_PODS_FOLLOWED, Job
 from airflow_volcano.workloads.pods import MESH_PROXIES
 from airflow_volcano.workloads.roster import Member, Roster
@@ -164,8 +165,11 @@ class Transcript:
         for tail in self._tails.values():
             tail.hurry()
         with suppress(asyncio.TimeoutError):
-            waits = (tail.caught_up.wait() for tail in self._tails.values() if self._on)
-            await asyncio.wait_for(asyncio.gather(*waits), seconds)
+            await within(seconds, self._caught_up())
+
+    async def _caught_up(self) -> None:
+        for tail in list(self._tails.values()) if self._on else ():
+            await tail.caught_up.wait()
 
     async def drain(self) -> None:
         """Read every log to its end."""
@@ -186,7 +190,7 @@ class Transcript:
         self._on = False
         if resumable and self._saver:
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._save(exact=True), 5)
+                await within(5, self._save(exact=True))
 
     async def last_lines(self, member: Member) -> list[str]:
         pod = member.pod
@@ -199,7 +203,7 @@ class Transcript:
         if not ending and not member.gone:
             log = ContainerLog(self._client, self._ref.namespace, pod.name, container.name)
             with suppress(VolcanoError, asyncio.TimeoutError):
-                raw = await asyncio.wait_for(log.read(most=1 << 16, tailLines=str(LAST_LINES)), 5)
+                raw = await within(5, log.read(most=1 << 16, tailLines=str(LAST_LINES)))
                 ending = readable(raw, self._secrets, stamped=False)
         return ending.strip("\n").splitlines()[-LAST_LINES:]
 

@@ -15,6 +15,7 @@ from airflow_volcano.sandbox import kubeconfig, standins
 from airflow_volcano.sandbox.api.server import listen
 from airflow_volcano.sandbox.api.store import Store
 from airflow_volcano.sandbox.certificates import self_signed
+from airflow_volcano.timeouts import within
 
 
 async def serve(
@@ -48,7 +49,7 @@ async def serve(
                 published = True
                 on_ready(server)
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for((stop if published else ready).wait(), 0.5)
+                await within(0.5, (stop if published else ready).wait())
 
 
 async def _end(task: asyncio.Task[None]) -> None:

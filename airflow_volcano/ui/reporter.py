@@ -18,6 +18,7 @@ from asgiref.sync import sync_to_async
 from airflow_volcano import compat
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.records import Event, FailedCleanup, Outcome, Progress, log_to
+from airflow_volcano.timeouts import within
 from airflow_volcano.ui.feed import Feed
 from airflow_volcano.ui.view import LOG_MARK, view_key
 
@@ -48,7 +49,7 @@ class Reporter:
         """In a trigger, before it fires. The verdict doesn't wait long for the view."""
         if self._feed:
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._feed.flush(), HAND_OVER_SECONDS)
+                await within(HAND_OVER_SECONDS, self._feed.flush())
 
     async def killed(self) -> None:
         """In a trigger whose task no worker will resume."""

@@ -1,10 +1,11 @@
 """An API server having a bad day."""
 
+import asyncio
 import time
 
 import pytest
 
-from airflow_volcano import compat
+from airflow_volcano import VolcanoJobTrigger, compat
 from tests.rig.cluster import wait_until
 from tests.rig.jobs import FOREVER, phase_of
 
@@ -145,3 +146,20 @@ def test_a_trigger_that_airflow_gives_up_on_has_its_job_cleaned_up(start_deferre
     with pytest.raises(Exception, match="Trigger failure"):
         task.operator.resume_execution("__fail__", {"error": "Trigger failure"}, {"ti": task.ti})
     wait_until(lambda: cluster.leftovers(namespace) == [])
+
+
+@pytest.mark.slow
+def test_a_trigger_stops_at_whichever_moment_it_is_cancelled(start_deferred, gate):
+    task = start_deferred("true", env_vars=gate.env)
+    task.stop_triggerer()
+
+    async def stops_after(turns):
+        following = asyncio.ensure_future(anext(VolcanoJobTrigger(**task.trigger).run()))
+        for _ in range(turns):
+            time.sleep(0.005)  # noqa: ASYNC251 (on a busy loop, answers and cancels come in the same turn)
+            await asyncio.sleep(0)
+        following.cancel()
+        await asyncio.wait([following], timeout=20)
+        return following.cancelled()
+
+    assert [turns for turns in range(50) if not asyncio.run(stops_after(turns))] == []

@@ -13,6 +13,7 @@ from airflow_volcano.sandbox.api.kinds import Kind, Obj
 from airflow_volcano.sandbox.api.refusals import Refusal
 from airflow_volcano.sandbox.api.selectors import Selector
 from airflow_volcano.sandbox.api.store import Change, Key, Store, at_version
+from airflow_volcano.timeouts import within
 
 _BOOKMARK_SECONDS = 60
 
@@ -48,7 +49,7 @@ async def events(
                 yield "ADDED", obj
             while (left := deadline - time.monotonic()) > 0:
                 try:
-                    change = await asyncio.wait_for(changes.get(), min(left, _BOOKMARK_SECONDS))
+                    change = await within(min(left, _BOOKMARK_SECONDS), changes.get())
                 except asyncio.TimeoutError:
                     if bookmarks and changes.empty():
                         blank = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {}}

@@ -16,6 +16,7 @@ from typing import Protocol
 import psutil
 
 from airflow_volcano.errors import VolcanoError
+from airflow_volcano.timeouts import within
 
 from .amounts import thousandths
 from .client import Json, dig, key, now, uid
@@ -46,7 +47,7 @@ class Host(Protocol):
 
 async def happens(event: asyncio.Event, seconds: float) -> bool:
     with suppress(asyncio.TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)
+        await within(seconds, event.wait())
     return event.is_set()
 
 
