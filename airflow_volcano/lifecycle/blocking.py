@@ -30,10 +30,21 @@ def start(work: Coroutine[Any, Any, T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
 
 
+def result(future: Future[T]) -> T:
+    """Wait in slices: an endless wait misses a signal that comes just before it, or to another thread."""
+    # A bare lock, since a signal handler that ran while we held the future's own would block the loop.
+    pending = threading.Lock()
+    pending.acquire()
+    future.add_done_callback(lambda _: pending.release())
+    while not pending.acquire(timeout=0.2):
+        pass
+    return future.result()
+
+
 def run(work: Coroutine[Any, Any, T]) -> T:
     future = start(work)
     try:
-        return future.result()
+        return result(future)
     except BaseException:
         future.cancel()
         raise

@@ -225,7 +225,7 @@ def _outlast_timeout(work: Coroutine[Any, Any, T]) -> T:
     future = blocking.start(work)
     try:
         with suppress(compat.AirflowTaskTimeout):
-            return future.result()
-        return future.result()
+            return blocking.result(future)
+        return blocking.result(future)
     finally:
         future.cancel()
