@@ -146,7 +146,7 @@ class CreatePodGroupOperator(compat.BaseOperator):
             try:
                 if self._killed:
                     forming.cancel()
-                forming.result()
+                blocking.result(forming)
                 # Airflow 3 tells a task of a mark only at its next heartbeat, and this one is short.
                 if self._killed or compat.was_stopped(context["ti"]):
                     raise VolcanoError(_STOPPED)
