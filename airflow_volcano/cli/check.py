@@ -10,7 +10,7 @@ from airflow_volcano.cluster.resources import JOBS, Resource
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.kinds.registry import kind_in
 from airflow_volcano.lifecycle import blocking
-from airflow_volcano.lifecycle.admin.check import Finding, check_connection, dry_run
+from airflow_volcano.lifecycle.admin.check import CheckResult, check_connection, dry_run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
         try:
             findings += [blocking.run(dry_run(hook.client, bundle))] if bundle else []
         except VolcanoError as error:
-            findings.append(Finding("failed", str(error)))
+            findings.append(CheckResult("failed", str(error)))
     for finding in findings:
         print(f"{finding.level:8}{finding.text}")
     return int(any(finding.level == "failed" for finding in findings))

@@ -10,7 +10,7 @@ from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.registry import DEFAULT, kind_in
 from airflow_volcano.spec.identity import Identity
 from airflow_volcano.spec.limits import MAX_SIZE
-from airflow_volcano.spec.load import decode, parse, read_text
+from airflow_volcano.spec.parse.load import decode, parse, read_text
 from airflow_volcano.spec.request import JobRequest
 
 #: Stands in for the task, whose ids only a DAG run knows.

@@ -15,8 +15,8 @@ from airflow_volcano.runtime import call as runtime
 from airflow_volcano.runtime import values
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.limits import message_room
+from airflow_volcano.spec.parse.scalars import as_integer
 from airflow_volcano.spec.request import MESSAGE_PATH
-from airflow_volcano.spec.scalars import as_integer
 
 #: Each role holds a copy, and etcd stores no object over 1.5 MiB.
 LARGEST_CALL = 1_250_000

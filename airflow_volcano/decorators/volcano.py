@@ -109,9 +109,9 @@ class VolcanoFunctionOperator(compat.DecoratedOperator, VolcanoJobOperator):
         )
         return bundle
 
-    def named(self, job: Obj) -> None:
+    def after_naming(self, job: Obj) -> None:
         transport.complete(self.pod_templates(job), self._call)
-        super().named(job)
+        super().after_naming(job)
 
     def read_result(self, hook: VolcanoHook, ref: JobRef, outcome: Outcome) -> Any:
         message = results.read(hook, ref, outcome, self.log)

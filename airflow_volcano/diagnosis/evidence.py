@@ -16,7 +16,7 @@ from airflow_volcano.spec.identity import PREFIX, Identity
 from airflow_volcano.spec.quantities import parse_quantity
 
 if TYPE_CHECKING:
-    from airflow_volcano.diagnosis.line import Place
+    from airflow_volcano.diagnosis.line import QueuePosition
 
 #: Resource names to cores, bytes and pieces.
 Amounts = Mapping[str, float]
@@ -234,7 +234,7 @@ class Snapshot:
     #: When the job's phase, the group or the queue's state was last seen to change. No object records that.
     changed_at: float = 0
     #: While it waits for its turn.
-    place: Place | None = None
+    place: QueuePosition | None = None
 
     def latest(self, about: str, *reasons: str, saying: str = "") -> Event | None:
         events = reversed(self._events_by_object.get(about, ()))

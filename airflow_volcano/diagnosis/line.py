@@ -17,7 +17,7 @@ MOST_HOLDERS = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class QueuePosition:
     """Where one gang stands in its queue's line."""
 
     queue: str
@@ -40,7 +40,7 @@ class Place:
             text += f" Only namespace {self.only_namespace} was counted, for lack of rights in the others."
         return text
 
-    def is_news_after(self, told: Place | None) -> bool:
+    def is_news_after(self, told: QueuePosition | None) -> bool:
         if told is None or told.only_namespace != self.only_namespace:
             return True
         if min(self.ahead, told.ahead) <= EXACT_PLACES:
@@ -77,10 +77,12 @@ class Line:
             self._ahead[group.uid] = count, dict(asked)
             asked.update(group.min_resources)
 
-    def place_of(self, uid: str) -> Place | None:
+    def place_of(self, uid: str) -> QueuePosition | None:
         """None for a group that does not wait."""
         if uid not in self._ahead:
             return None
         holders = tuple(group for group in self._first_holders if group.uid != uid)[:MOST_HOLDERS]
         count = len(self._holders) - (uid in self._holders)
-        return Place(self._queue, *self._ahead[uid], holders, count, self._only_namespace, self._by_age_alone)
+        return QueuePosition(
+            self._queue, *self._ahead[uid], holders, count, self._only_namespace, self._by_age_alone
+        )

@@ -14,7 +14,7 @@ from airflow_volcano.spec.quoting import whole
 State = Literal["success", "failed", "skipped", "blocked"]
 
 
-class Progress(Protocol):
+class RunState(Protocol):
     @property
     def params(self) -> Mapping[str, Any]: ...
 
@@ -23,7 +23,7 @@ class Progress(Protocol):
     def result(self, step: str) -> Any: ...
 
 
-def evaluate(expression: Expression, progress: Progress) -> Any:
+def evaluate(expression: Expression, progress: RunState) -> Any:
     steps: dict[str, dict[str, Any]] = {}
     for name in expression.steps:
         state = progress.state(name)
@@ -32,7 +32,7 @@ def evaluate(expression: Expression, progress: Progress) -> Any:
     return expression.evaluate(progress.params, steps)
 
 
-def why_skip(plan: Plan, name: str, progress: Progress) -> str | None:
+def why_skip(plan: Plan, name: str, progress: RunState) -> str | None:
     """None if the step is to run."""
     step = plan.steps[name]
     if plan.may_follow_a_failure(name) and (
@@ -49,7 +49,7 @@ def why_skip(plan: Plan, name: str, progress: Progress) -> str | None:
 
 
 def unhandled(
-    plan: Plan, among: Collection[str], progress: Progress, expected: Collection[str] = ()
+    plan: Plan, among: Collection[str], progress: RunState, expected: Collection[str] = ()
 ) -> list[str]:
     """A failure is handled by a step whose `if` reads its state, and that then succeeds."""
     states = {name: progress.state(name) for name in plan.steps if name in among}
@@ -65,7 +65,7 @@ def unhandled(
     return [f"Step {name} has failed, and no step has handled that" for name in failed if name not in handled]
 
 
-def _reached(plan: Plan, name: str, progress: Progress) -> bool:
+def _reached(plan: Plan, name: str, progress: RunState) -> bool:
     """Whether the step is on a branch that was taken. What it only reads counts if it names nothing else."""
     step = plan.steps[name]
     before = [*(each.name for each in plan.switches_to(name)), *step.depends_on] or plan.parents[name]
@@ -76,7 +76,7 @@ def _reached(plan: Plan, name: str, progress: Progress) -> bool:
     return not asked.isdisjoint({*before, *plan.ancestors(*before)})
 
 
-def _not_chosen(plan: Plan, name: str, progress: Progress) -> str | None:
+def _not_chosen(plan: Plan, name: str, progress: RunState) -> str | None:
     reason = None
     for step in plan.switches_to(name):
         if step.switch is None or progress.state(step.name) != "success":

@@ -12,8 +12,8 @@ from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from airflow_volcano.errors import SpecError
+from airflow_volcano.spec.parse.scalars import as_text
 from airflow_volcano.spec.quoting import quoted
-from airflow_volcano.spec.scalars import as_text
 
 
 class _Environment(ImmutableSandboxedEnvironment):

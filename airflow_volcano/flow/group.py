@@ -18,7 +18,8 @@ from airflow_volcano.flow.tasks import (
 )
 from airflow_volcano.kinds.vcjob import manifest as vcjob
 from airflow_volcano.operators.templating import find_file
-from airflow_volcano.spec import Obj, load, syntax
+from airflow_volcano.spec import Obj
+from airflow_volcano.spec.parse import load, syntax
 
 VERDICT = "flow_verdict"
 _GROUP_ARGUMENTS = ("dag", "parent_group", "prefix_group_id", "default_args", "tooltip", "group_display_name")

@@ -13,10 +13,10 @@ from airflow_volcano.errors import SpecError
 from airflow_volcano.flow.steps import Step, fields_of, one_of
 from airflow_volcano.kinds.vcjob.shape import JOB_SPEC
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.core import METADATA
+from airflow_volcano.spec.parse.scalars import LATER, is_null, normalise
 from airflow_volcano.spec.quoting import listed, quoted, whole
-from airflow_volcano.spec.scalars import LATER, is_null, normalise
-from airflow_volcano.spec.schema import some
+from airflow_volcano.spec.schema.core import METADATA
+from airflow_volcano.spec.schema.language import some
 
 API_VERSION = "flow.volcano.sh/v1alpha1"
 MAX_STEPS = 2_000

@@ -12,10 +12,10 @@ from typing import Any
 from airflow_volcano.errors import SpecError
 from airflow_volcano.flow.expressions import Expression
 from airflow_volcano.spec import Obj
+from airflow_volcano.spec.parse.scalars import as_text
 from airflow_volcano.spec.quantities import parse_duration
 from airflow_volcano.spec.quoting import quoted
-from airflow_volcano.spec.scalars import as_text
-from airflow_volcano.spec.shape import near_miss
+from airflow_volcano.spec.schema.shape import near_miss
 
 _FIELDS = ("name", "template", "dependsOn", "patch", "if", "switch", "for")
 _RETRY_FIELDS = ("maxRetries", "retryPolicy", "backoffPolicy")

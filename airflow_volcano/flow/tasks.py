@@ -16,7 +16,7 @@ from airflow_volcano.kinds.vcjob.shape import JOB
 from airflow_volcano.operators.failures import VolcanoJobFailed, airflow_errors
 from airflow_volcano.operators.job import VolcanoJobOperator
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.merge import merge
+from airflow_volcano.spec.parse.merge import merge
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context

@@ -59,14 +59,16 @@ class Target:
     def find(cls, conn_id: str | None, get: _Getter = _in_a_task, *, overrides: Extras = _NONE) -> Target:
         """Either default may be absent, as `kubernetes_default` may for the pod operator."""
         if conn_id not in (None, *DEFAULT_CONN_IDS):
-            return cls.named(conn_id, get, overrides=overrides)
+            return cls.without_fallback(conn_id, get, overrides=overrides)
         for candidate in DEFAULT_CONN_IDS[DEFAULT_CONN_IDS.index(conn_id) if conn_id else 0 :]:
             with suppress(compat.AirflowNotFoundException):
                 return cls.of(candidate, get(candidate).extra_dejson, overrides=overrides)
-        return cls.named(None, overrides=overrides)
+        return cls.without_fallback(None, overrides=overrides)
 
     @classmethod
-    def named(cls, conn_id: str | None, get: _Getter = _in_a_task, *, overrides: Extras = _NONE) -> Target:
+    def without_fallback(
+        cls, conn_id: str | None, get: _Getter = _in_a_task, *, overrides: Extras = _NONE
+    ) -> Target:
         """No fallback: on another cluster, a job would seem to be gone."""
         try:
             return cls.of(conn_id, get(conn_id).extra_dejson if conn_id else {}, overrides=overrides)
@@ -75,7 +77,7 @@ class Target:
 
     @classmethod
     async def exactly(cls, conn_id: str | None, *, overrides: Extras = _NONE) -> Target:
-        """`named`, for a triggerer."""
+        """`without_fallback`, for a triggerer."""
         try:
             extra = (await compat.get_connection(conn_id)).extra if conn_id else None
         except compat.AirflowNotFoundException:

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class OrphanScope:
     """Where jobs are looked for."""
 
     access: Access
@@ -53,7 +53,7 @@ def has_ended(suspect: Suspect) -> bool:
     return state in FINAL_STATES and compat.XCom.get_one(key="job_uid", **ids) == suspect.ref.uid
 
 
-def remove_orphans(client: SharedClient, place: Place) -> None:
+def remove_orphans(client: SharedClient, place: OrphanScope) -> None:
     """One round, on a worker. It asks from the task's own thread, and never fails the task."""
     if float(setting("cleanup_seconds")) <= 0:
         return
@@ -67,12 +67,12 @@ def remove_orphans(client: SharedClient, place: Place) -> None:
 class Patrol:
     """A triggerer's rounds in one place. They outlast the triggers that ask for them."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: OrphanScope) -> None:
         self._place, self._triggers, self._left_at = place, 0, time.monotonic()
         self._rounds: asyncio.Task[None] | None = None
 
     @classmethod
-    def of(cls, place: Place) -> Patrol:
+    def of(cls, place: OrphanScope) -> Patrol:
         return _patrols.setdefault(place, cls(place))
 
     def __enter__(self) -> None:
@@ -98,7 +98,7 @@ class Patrol:
         _patrols.pop(self._place, None)
 
 
-_patrols: dict[Place, Patrol] = {}
+_patrols: dict[OrphanScope, Patrol] = {}
 
 
 async def _delete(client: SharedClient, suspect: Suspect) -> None:

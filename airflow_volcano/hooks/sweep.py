@@ -11,14 +11,14 @@ from airflow_volcano.cluster.client import Client
 from airflow_volcano.hooks.connection import setting
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.records import Emit, log_to
-from airflow_volcano.lifecycle.sweep.leftovers import DELETED, Finding, Scope, States, Unknown, findings
+from airflow_volcano.lifecycle.sweep.leftovers import DELETED, Leftover, Scope, States, Unknown, findings
 from airflow_volcano.lifecycle.sweep.sweeper import carry_out, take_inventory
 from airflow_volcano.spec.identity import Identity
 
 _LOG = log_to(logging.getLogger(__name__))
 
 
-def sweep(client: Client, scope: Scope, *, delete: bool, emit: Emit = _LOG) -> list[Finding]:
+def sweep(client: Client, scope: Scope, *, delete: bool, emit: Emit = _LOG) -> list[Leftover]:
     # The cluster is read first. A task that is over after that can't want anything that was seen.
     inventory = blocking.run(take_inventory(client, scope.namespace, setting("instance_name"), emit))
     found = findings(inventory, task_states(inventory.tasks), scope)

@@ -31,9 +31,9 @@ from airflow_volcano.lifecycle.jobs import find_job
 from airflow_volcano.lifecycle.records import JobRef, Rules, log_to, plain
 from airflow_volcano.lifecycle.run.submit import Submitter
 from airflow_volcano.provider import CONNECTION_FIELDS, FIELD_BEHAVIOUR
-from airflow_volcano.spec import load
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import Identity
+from airflow_volcano.spec.parse import load
 from airflow_volcano.spec.request import JobRequest
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from airflow_volcano.kinds.pods import Pod, seconds
 from airflow_volcano.kinds.roster import Member, Roster
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle
-from airflow_volcano.spec.gang import pod_requests
 from airflow_volcano.spec.identity import PREFIX, Identity, stamp
+from airflow_volcano.spec.pods.requests import pod_requests
 from airflow_volcano.spec.request import Cluster, JobRequest
 
 MOST_PODS_FOLLOWED = 16

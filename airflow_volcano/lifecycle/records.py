@@ -178,7 +178,7 @@ class Lines:
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class JobUpdate:
     """The job has changed. `cause` is why it waits or, in the last one, why it failed."""
 
     snapshot: Snapshot
@@ -189,7 +189,7 @@ class Progress:
     history: tuple[Submission, ...] = ()
 
 
-Event = Note | Lines | Progress
+Event = Note | Lines | JobUpdate
 #: Called on the event loop. A log position moves only with a call, so nothing is lost in between.
 Emit = Callable[[Event], None]
 

@@ -133,7 +133,7 @@ class VolcanoBaseOperator(TemplatedOperator):
 
         return kind_in([job]).pod_templates(job)
 
-    def named(self, job: Obj) -> None:
+    def after_naming(self, job: Obj) -> None:
         """Change the job once it has its name. A retry adopts an earlier job whatever this does."""
         if self.do_xcom_push and not self.sends_own_result:
             results.prepare(job, self)

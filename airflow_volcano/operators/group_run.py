@@ -13,7 +13,7 @@ from airflow_volcano.errors import JobFailedError, KilledError
 from airflow_volcano.hooks.volcano import identity_of
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.records import JobRef, Note, Outcome, Rules
-from airflow_volcano.lifecycle.run.pod_group import GroupSubmitter, Member, release
+from airflow_volcano.lifecycle.run.pod_group import GroupSubmitter, MemberTask, release
 from airflow_volcano.lifecycle.run.task_try import TaskTry
 from airflow_volcano.operators.run import Task, TaskRun
 from airflow_volcano.spec import Obj
@@ -27,7 +27,7 @@ class GroupTask(Task):
 
     teardown_id: str
     #: For the group's name: its members, and its queue, priority class and topology.
-    describe: Callable[[str], tuple[Sequence[Member], Obj]]
+    describe: Callable[[str], tuple[Sequence[MemberTask], Obj]]
     execution_timeout: timedelta | None
 
 

@@ -10,7 +10,7 @@ from airflow_volcano.kinds.vcjob import manifest as vcjob
 from airflow_volcano.operators import pod_mutation
 from airflow_volcano.operators.pod_arguments import PodArgumentsOperator
 from airflow_volcano.operators.pod_defaults import UnusedDefaults
-from airflow_volcano.spec.pod_arguments import WHOLE_PODS, add_to_each
+from airflow_volcano.spec.pods.arguments import WHOLE_PODS, add_to_each
 from airflow_volcano.spec.request import POD_ARGUMENTS, JobRequest
 
 if TYPE_CHECKING:
@@ -98,12 +98,12 @@ class VolcanoJobOperator(PodArgumentsOperator):
             add_to_each(bundle, self.pod_templates(bundle.job), added)
         return bundle
 
-    def named(self, job: Obj) -> None:
+    def after_naming(self, job: Obj) -> None:
         # Only now do the pods have the labels and the namespace that a hook goes by.
         if self.use_pod_defaults and pod_mutation.site_has_hook():
             for template in self.pod_templates(job):
                 pod_mutation.mutate(template, job)
-        super().named(job)
+        super().after_naming(job)
 
     def warn_of_unused_defaults(self) -> None:
         skips_hook = not self.use_pod_defaults and pod_mutation.site_has_hook()

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from airflow_volcano import compat
 from airflow_volcano.errors import VolcanoError
-from airflow_volcano.hooks.orphans import Place, remove_orphans
+from airflow_volcano.hooks.orphans import OrphanScope, remove_orphans
 from airflow_volcano.hooks.volcano import VolcanoHook, identity_of
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.follow.arrival import has_verdict
@@ -71,7 +71,9 @@ class JobRun(TaskRun):
         bundle = self._task.prepare(rules.history)
         if not (old or self._task.deferrable) and compat.is_scheduled(self._context["ti"]):
             # A deferrable task leaves this to its triggerer.
-            place = Place(task_try.client.access, bundle.job["metadata"]["namespace"], bundle.job["kind"])
+            place = OrphanScope(
+                task_try.client.access, bundle.job["metadata"]["namespace"], bundle.job["kind"]
+            )
             remove_orphans(task_try.client, place)
         submitter = (
             Replacer(task_try.client, bundle, rules, self._emit, old)

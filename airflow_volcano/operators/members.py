@@ -15,7 +15,7 @@ from airflow_volcano.spec.quoting import quoted
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
-    from airflow_volcano.lifecycle.run.pod_group import Member
+    from airflow_volcano.lifecycle.run.pod_group import MemberTask
 
 GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 #: Airflow has no public way to see a mapped task's arguments, or to build its instances.
@@ -93,11 +93,11 @@ def instances(task: Any, group_name: str, context: Context) -> Iterator[Any]:
         yield instance
 
 
-def member_of(operator: Any, group_name: str, scheduler_name: str) -> Member:
+def member_of(operator: Any, group_name: str, scheduler_name: str) -> MemberTask:
     """Built by the operator itself, so template files, the XCom sidecar and `pod_mutation_hook` all count."""
     from kubernetes.client import ApiClient
 
-    from airflow_volcano.lifecycle.run.pod_group import Member
+    from airflow_volcano.lifecycle.run.pod_group import MemberTask
 
     is_job = is_a(operator, "KubernetesJobOperator")
     build = operator.build_job_request_obj if is_job else operator.build_pod_request_obj
@@ -115,7 +115,7 @@ def member_of(operator: Any, group_name: str, scheduler_name: str) -> Member:
             f"The pods of {operator.task_id} would start outside the gang: a mapped argument or "
             f"pod_mutation_hook replaces their schedulerName or their annotation {GROUP_ANNOTATION}."
         )
-    return Member(operator.task_id, built["metadata"]["namespace"], pod["spec"], replicas)
+    return MemberTask(operator.task_id, built["metadata"]["namespace"], pod["spec"], replicas)
 
 
 def _expansions(task: Any, context: Context) -> Iterator[tuple[dict[str, Any], set[str]]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.operators.pod_arguments import CONNECTING, REFUSED
-from airflow_volcano.spec.pod_arguments import ADDING, WHOLE_PODS
+from airflow_volcano.spec.pods.arguments import ADDING, WHOLE_PODS
 from airflow_volcano.spec.request import POD_ARGUMENTS
 
 _SWITCH = "set use_pod_defaults=True on the task, or [volcano] use_pod_defaults for all tasks"

@@ -13,11 +13,11 @@ from airflow_volcano.operators.failures import airflow_errors
 from airflow_volcano.operators.members import argument, instances, is_a, is_mapped, join_gang, member_of
 from airflow_volcano.spec.quoting import quoted
 from airflow_volcano.spec.request import JobRequest, Placement, is_settled
-from airflow_volcano.spec.shape import Findings
+from airflow_volcano.spec.schema.shape import Findings
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
-    from airflow_volcano.lifecycle.run.pod_group import Member
+    from airflow_volcano.lifecycle.run.pod_group import MemberTask
     from airflow_volcano.operators.group_run import GroupRun
 
 _PLACING = ("queue_name", "priority_class_name", "network_topology")
@@ -181,7 +181,7 @@ class CreatePodGroupOperator(compat.BaseOperator):
             raise SpecError(*findings.problems)
         return placement.spec
 
-    def _gather(self, name: str, context: Context) -> list[Member]:
+    def _gather(self, name: str, context: Context) -> list[MemberTask]:
         tasks: list[Any] = [self.dag.get_task(task_id) for task_id in self.members]
         _check_independent(tasks)
         before = {self.task_id, *self.get_flat_relative_ids(upstream=True)}

@@ -15,9 +15,9 @@ from airflow_volcano.lifecycle.history import Submission, recoveries_after
 from airflow_volcano.lifecycle.records import Rules
 from airflow_volcano.lifecycle.sweep.leftovers import ON_FINISH, OUTLIVES_TASK
 from airflow_volcano.operators.arguments import exit_codes, finish_action
-from airflow_volcano.spec.additions import add_shared_memory, add_variables
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import PREFIX, Identity
+from airflow_volcano.spec.pods.additions import add_shared_memory, add_variables
 from airflow_volcano.spec.quoting import quoted
 
 
@@ -39,7 +39,7 @@ def prepare(operator: Any, hook: VolcanoHook, context: Any, history: Sequence[Su
         short_lived=finish_action(operator.on_finish_action) == "delete_job",
         number=len(history),
     )
-    operator.named(bundle.job)
+    operator.after_naming(bundle.job)
     for template in kind.pod_templates(bundle.job) if getattr(operator, "framework", None) else ():
         add_shared_memory(template["spec"])
     variables = _variables(identity, context) | {"AIRFLOW_VOLCANO_RECOVERY": str(recoveries_after(history))}

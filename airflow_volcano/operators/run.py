@@ -71,7 +71,7 @@ class TaskRun:
         ref, rules = msgspec.convert(event["job"], JobRef), msgspec.convert(event["rules"], Rules)
         if {self._hook.volcano_conn_id, event["volcano_conn_id"]} <= {*DEFAULT_CONN_IDS, None}:
             # Falling back anew could clean up on another cluster than the job's.
-            self._hook.target = Target.named(event["volcano_conn_id"], overrides=rules.connection)
+            self._hook.target = Target.without_fallback(event["volcano_conn_id"], overrides=rules.connection)
         task_try = self._try = TaskTry(self._hook.client, rules, self._emit, ref)
         if "error" not in event:
             outlast_timeout(log_unread(task_try.client, event, self._emit))

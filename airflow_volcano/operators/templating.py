@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_volcano import compat
 from airflow_volcano.errors import SpecError
-from airflow_volcano.spec import load
+from airflow_volcano.spec.parse import load
+from airflow_volcano.spec.parse.scalars import RenderedValue, model_fields
 from airflow_volcano.spec.roles import Role
-from airflow_volcano.spec.scalars import Spelt, model_fields
 
 if TYPE_CHECKING:
     import jinja2
@@ -75,7 +75,7 @@ class TemplatedOperator(compat.BaseOperator):
         if len(values) == 1 and not isinstance(values[0], str) and str(values[0]) == rendered.strip():
             return values[0]
         if isinstance(value := native_concat([rendered]), list | tuple | dict):
-            rendered = Spelt(rendered)
+            rendered = RenderedValue(rendered)
             rendered.value = value
         return rendered
 
@@ -99,7 +99,7 @@ class TemplatedOperator(compat.BaseOperator):
 
 def _whole(rendered: Any) -> Any:
     """A template for a whole argument gives the list or the dict that it spells."""
-    return rendered.value if isinstance(rendered, Spelt) else rendered
+    return rendered.value if isinstance(rendered, RenderedValue) else rendered
 
 
 def find_file(name: Any, dag: Any, argument: str = "manifest") -> Path:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.companions import COMPANIONS, Companion
-from airflow_volcano.spec.core import METADATA
 from airflow_volcano.spec.names import is_dns_name
+from airflow_volcano.spec.parse.scalars import normalise
 from airflow_volcano.spec.quoting import listed, quoted, whole
-from airflow_volcano.spec.scalars import normalise
-from airflow_volcano.spec.schema import fields, some
-from airflow_volcano.spec.shape import Findings, conform, near_miss
+from airflow_volcano.spec.schema.companions import COMPANIONS, Companion
+from airflow_volcano.spec.schema.core import METADATA
+from airflow_volcano.spec.schema.language import fields, some
+from airflow_volcano.spec.schema.shape import Findings, conform, near_miss
 
 OWNED = frozenset(kind for kind, companion in COMPANIONS.items() if companion.owned)
 _CLUSTER_WIDE = frozenset({"Node", "PriorityClass", "Queue", "RuntimeClass", "SelfSubjectAccessReview"})

@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from airflow_volcano.errors import SpecError
-from airflow_volcano.spec import Obj, pod_checks
+from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import job_shape
 from airflow_volcano.spec.identity import forget_earlier_stamp
-from airflow_volcano.spec.merge import merge
-from airflow_volcano.spec.shape import Findings, conform
+from airflow_volcano.spec.parse.merge import merge
+from airflow_volcano.spec.pods import checks as pod_checks
+from airflow_volcano.spec.schema.shape import Findings, conform
 
 
 def source_problems(given: Collection[str], building: Collection[str], needed: str) -> Iterator[str]:

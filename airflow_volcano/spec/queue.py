@@ -8,9 +8,9 @@ from typing import Any
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.names import is_dns_name, is_label_key
+from airflow_volcano.spec.parse.scalars import as_integer
 from airflow_volcano.spec.quantities import parse_quantity
 from airflow_volcano.spec.quoting import quoted
-from airflow_volcano.spec.scalars import as_integer
 
 SETTINGS = ("weight", "capability", "guarantee", "deserved", "parent", "reclaimable", "priority")
 

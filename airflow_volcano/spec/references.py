@@ -9,7 +9,7 @@ from typing import Any
 
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import OWNED, Bundle
-from airflow_volcano.spec.scalars import dotted
+from airflow_volcano.spec.parse.scalars import dotted
 
 Path = tuple[str | int, ...]
 _VARIABLE = re.compile(r"\$(?:\(\w+\)|\{\w+\}|\w+)")

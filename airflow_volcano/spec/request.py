@@ -10,14 +10,15 @@ from numbers import Real
 from typing import Any, Protocol, TypeVar
 
 from airflow_volcano.errors import SpecError
-from airflow_volcano.spec import Obj, pod_checks
+from airflow_volcano.spec import Obj
 from airflow_volcano.spec.identity import OUR_LABELS
 from airflow_volcano.spec.limits import MAX_PODS
-from airflow_volcano.spec.pod_arguments import WHOLE_PODS
+from airflow_volcano.spec.parse.scalars import as_integer, model_fields, normalise
+from airflow_volcano.spec.pods import checks as pod_checks
+from airflow_volcano.spec.pods.arguments import WHOLE_PODS
 from airflow_volcano.spec.quoting import quoted
 from airflow_volcano.spec.roles import Role
-from airflow_volcano.spec.scalars import as_integer, model_fields, normalise
-from airflow_volcano.spec.shape import TEXT_MAP, TOPOLOGY, Findings, conform
+from airflow_volcano.spec.schema.shape import TEXT_MAP, TOPOLOGY, Findings, conform
 
 #: The arguments that describe a pod. A `Role` has them too.
 POD_ARGUMENTS = ("image", "cmds", "arguments", "env_vars", "container_resources", "pod_template")

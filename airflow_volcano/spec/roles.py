@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.merge import merge
+from airflow_volcano.spec.parse.merge import merge
+from airflow_volcano.spec.parse.scalars import model_fields, normalise
 from airflow_volcano.spec.quoting import listed, quoted, whole
-from airflow_volcano.spec.scalars import model_fields, normalise
 
 #: The name that KubernetesPodOperator gives its container too.
 BASE_CONTAINER = "base"

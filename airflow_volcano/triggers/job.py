@@ -20,7 +20,7 @@ from airflow_volcano.cluster.backoff import back_off
 from airflow_volcano.cluster.shared import connect
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.hooks.connection import Target, flag, setting
-from airflow_volcano.hooks.orphans import Patrol, Place
+from airflow_volcano.hooks.orphans import OrphanScope, Patrol
 from airflow_volcano.lifecycle.cleanup import finish
 from airflow_volcano.lifecycle.follow.follower import Follower
 from airflow_volcano.lifecycle.logs.pacing import Pacer, flush
@@ -139,7 +139,7 @@ class VolcanoJobTrigger(BaseTrigger):
                 async with connect(self._target.access) as client:
                     pacer = Pacer(compat.log_backlog, self._file)
                     self._follower = Follower(client, ref, rules, emit, shared=True, pacer=pacer)
-                    with self._patrol(Place(client.access, ref.namespace, ref.kind), rules):
+                    with self._patrol(OrphanScope(client.access, ref.namespace, ref.kind), rules):
                         return await follow_to_decision(self._follower, client, ref, rules, emit)
             except Exception as error:
                 now = time.monotonic()
@@ -150,7 +150,7 @@ class VolcanoJobTrigger(BaseTrigger):
                     raise
                 await back_off(failures := failures + 1, error)
 
-    def _patrol(self, place: Place, rules: Rules) -> AbstractContextManager[None]:
+    def _patrol(self, place: OrphanScope, rules: Rules) -> AbstractContextManager[None]:
         """Only where a task submits jobs, and not for a sensor or a PodGroup."""
         return Patrol.of(place) if self._in_triggerer and rules.on_finish else nullcontext()
 

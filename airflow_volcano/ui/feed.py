@@ -15,7 +15,7 @@ from asgiref.sync import sync_to_async
 from msgspec.structs import replace
 
 from airflow_volcano import compat
-from airflow_volcano.lifecycle.records import Emit, Progress, warning
+from airflow_volcano.lifecycle.records import Emit, JobUpdate, warning
 from airflow_volcano.ui.view import View, pack, view_of
 
 #: The least time between two views of a job. It grows by a second for every 250 pods.
@@ -30,13 +30,13 @@ class ViewPublisher:
 
     def __init__(self, store: Callable[[dict[str, Any]], None], emit: Emit) -> None:
         self._store, self._emit = store, emit
-        self._news: Progress | None = None
+        self._news: JobUpdate | None = None
         self._writer: asyncio.Task[None] | None = None
         self._due = time.monotonic() + PAUSE_SECONDS / 2
         self._digest: int | None = None
         self._warned = False
 
-    def offer(self, progress: Progress) -> None:
+    def offer(self, progress: JobUpdate) -> None:
         self._news = progress
         if self._writer is None:
             self._writer = asyncio.create_task(self._keep_up())

@@ -19,7 +19,7 @@ from airflow_volcano import compat
 from airflow_volcano.kinds.job import Job
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.history import JobRecord, Submission
-from airflow_volcano.lifecycle.records import Event, FailedCleanup, JobRef, Outcome, Progress, log_to
+from airflow_volcano.lifecycle.records import Event, FailedCleanup, JobRef, JobUpdate, Outcome, log_to
 from airflow_volcano.spec.identity import Identity
 from airflow_volcano.timeouts import within
 from airflow_volcano.ui.drafts import DraftWriter, has_database
@@ -43,7 +43,7 @@ class Reporter:
 
     def emit(self, event: Event) -> None:
         self._to_log(event)
-        if isinstance(event, Progress) and self._feed:
+        if isinstance(event, JobUpdate) and self._feed:
             self._feed.offer(event)
             if self._draft and event.history and self._is_ours(event.snapshot.job):
                 self._draft.update(event.snapshot.job.queue, event.history)

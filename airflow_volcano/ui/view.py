@@ -22,7 +22,7 @@ from airflow_volcano.diagnosis.cause import Cause
 from airflow_volcano.diagnosis.evidence import Snapshot
 from airflow_volcano.diagnosis.wording import amount, verbatim
 from airflow_volcano.kinds.roster import ENDED, Fate, Member
-from airflow_volcano.lifecycle.records import Progress
+from airflow_volcano.lifecycle.records import JobUpdate
 from airflow_volcano.ui.history import HistoryRow, Totals, rows_of, totals_of
 from airflow_volcano.ui.place import PlaceInLine, place_of
 
@@ -108,7 +108,7 @@ def view_key(try_number: int) -> str:
     return f"volcano_view_try_{try_number}"
 
 
-def view_of(progress: Progress) -> View:
+def view_of(progress: JobUpdate) -> View:
     snapshot, job, roster = progress.snapshot, progress.snapshot.job, progress.snapshot.roster
     cause, place = progress.cause, snapshot.place
     return View(

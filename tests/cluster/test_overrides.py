@@ -26,7 +26,7 @@ def test_a_tasks_arguments_win_over_the_connection(monkeypatch, extras, override
     access = on_worker.access
     assert (access.in_cluster, access.kubeconfig_path, access.kubeconfig_text, access.context) == expected
     assert asyncio.run(Target.exactly("volcano_default", overrides=overrides)) == on_worker
-    assert Target.named("volcano_default", overrides=overrides) == on_worker
+    assert Target.without_fallback("volcano_default", overrides=overrides) == on_worker
 
 
 def test_a_task_may_name_only_one_source_of_credentials():

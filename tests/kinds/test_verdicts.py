@@ -9,7 +9,7 @@ from airflow_volcano.kinds.rayjob.job import RayJob
 from airflow_volcano.kinds.roster import Roster
 from airflow_volcano.kinds.trainjob.job import TrainJob
 from airflow_volcano.kinds.trainjob.runtimes import Plan
-from airflow_volcano.spec.merge import merge
+from airflow_volcano.spec.parse.merge import merge
 
 RUNNING = Container("main", running_since=1)
 PROXY = Container("istio-proxy", sidecar=True, running_since=1)

@@ -12,7 +12,7 @@ import yaml
 from msgspec.structs import replace
 
 from airflow_volcano import compat
-from airflow_volcano.lifecycle.records import Progress
+from airflow_volcano.lifecycle.records import JobUpdate
 from airflow_volcano.ui.view import pack, unpack, view_key, view_of
 from tests.diagnosis.scene import Scene as MadeUpGang
 from tests.diagnosis.scene import exited, running
@@ -252,7 +252,7 @@ def test_in_a_gang_of_500_the_first_failure_is_on_top_and_any_pod_can_be_found(s
     for index in range(500):
         gang.pod(index, {317: exited(137, 8, "OOMKilled"), 40: exited(1, 9)}.get(index, running()))
     eventually(lambda: show.run.status("retried", 0).state == "success")
-    store_view(show, "retried", pack(view_of(Progress(gang.at(10), None, final=True))), 2, map_index=0)
+    store_view(show, "retried", pack(view_of(JobUpdate(gang.at(10), None, final=True))), 2, map_index=0)
 
     tab = open_alone(page, show, "retried", 0)
     expect(tab.locator("#map span")).to_have_count(500)

@@ -9,8 +9,8 @@ import threading
 from contextlib import suppress
 from datetime import datetime, timezone
 
-from airflow_volcano.spec.gang import pod_requests
-from airflow_volcano.spec.merge import merge
+from airflow_volcano.spec.parse.merge import merge
+from airflow_volcano.spec.pods.requests import pod_requests
 from tests.rig.cluster import Refused
 
 GROUP_NAME = "scheduling.k8s.io/group-name"

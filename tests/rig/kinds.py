@@ -16,7 +16,7 @@ from contextlib import contextmanager, nullcontext
 
 import pytest
 
-from airflow_volcano.spec.merge import merge
+from airflow_volcano.spec.parse.merge import merge
 from tests.rig import manifests
 from tests.rig.cluster import Refused, fresh_name
 from tests.rig.controllers import KubeRay, Trainer

@@ -1,6 +1,6 @@
 """The smallest manifest of each kind that has no operator of its own. Its leading pod runs `script`."""
 
-from airflow_volcano.spec.merge import merge
+from airflow_volcano.spec.parse.merge import merge
 
 #: A pod that only serves the leader. Like a good program, it exits 0 when it is told to stop.
 SERVE = "trap 'exit 0' TERM; sleep 3600 & wait"

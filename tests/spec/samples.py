@@ -16,7 +16,7 @@ from airflow_volcano.kinds.vcjob.manifest import (
 from airflow_volcano.kinds.vcjob.shape import JOB_SPEC
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import Identity, stamp
-from airflow_volcano.spec.load import parse, read_text
+from airflow_volcano.spec.parse.load import parse, read_text
 
 MANIFESTS = Path(__file__).parents[1] / "manifests"
 PLAIN = read_text(MANIFESTS / "plain.yaml")

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from airflow_volcano.kinds.vcjob.manifest import pod_templates
 from airflow_volcano.spec.identity import FIXED_NAME, PREFIX, SPEC_HASH, TASK_INSTANCE, Identity
-from airflow_volcano.spec.load import parse
 from airflow_volcano.spec.names import label_value
+from airflow_volcano.spec.parse.load import parse
 from airflow_volcano.spec.roles import Role
 from tests.spec.samples import (
     IDENTITY,

@@ -7,7 +7,7 @@ import yaml
 from kubernetes.client import V1ObjectMeta
 
 from airflow_volcano.spec.limits import MAX_DEPTH, MAX_SIZE
-from airflow_volcano.spec.load import decode, is_path, parse, read_text
+from airflow_volcano.spec.parse.load import decode, is_path, parse, read_text
 from tests.spec.samples import PLAIN, container, env, from_manifest, load, refusal, tasks, typed
 
 JOB = yaml.safe_load(PLAIN)

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from airflow_volcano.kinds.rayjob.shape import SPEC as RAY
 from airflow_volcano.kinds.vcjob.shape import JOB_SPEC
-from airflow_volcano.spec.core import CONTAINER
-from airflow_volcano.spec.merge import merge
+from airflow_volcano.spec.parse.merge import merge
+from airflow_volcano.spec.schema.core import CONTAINER
 from tests.spec.samples import refusal
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)

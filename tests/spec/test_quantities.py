@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity as reference
 
-from airflow_volcano.spec.gang import pod_requests
+from airflow_volcano.spec.pods.requests import pod_requests
 from airflow_volcano.spec.quantities import format_quantity, parse_quantity
 from tests.spec.samples import refusal
 

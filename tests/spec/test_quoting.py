@@ -2,7 +2,7 @@
 
 import pytest
 
-from airflow_volcano.spec.load import parse
+from airflow_volcano.spec.parse.load import parse
 from airflow_volcano.spec.queue import queue_spec
 from airflow_volcano.spec.quoting import listed
 from tests.spec.samples import built, from_manifest, in_container, in_task, refusal, stamped

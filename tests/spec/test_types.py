@@ -17,11 +17,11 @@ from airflow_volcano.kinds.spark.manifest import SPEC as SPARK
 from airflow_volcano.kinds.trainjob.shape import RUNTIME
 from airflow_volcano.kinds.trainjob.shape import SPEC as TRAIN
 from airflow_volcano.kinds.vcjob.shape import JOB_SPEC
-from airflow_volcano.spec.companions import COMPANIONS
-from airflow_volcano.spec.core import POD_PARTS
-from airflow_volcano.spec.load import parse
-from airflow_volcano.spec.scalars import normalise
-from airflow_volcano.spec.schema import MapOf, Octal, entry_of, field_of
+from airflow_volcano.spec.parse.load import parse
+from airflow_volcano.spec.parse.scalars import normalise
+from airflow_volcano.spec.schema.companions import COMPANIONS
+from airflow_volcano.spec.schema.core import POD_PARTS
+from airflow_volcano.spec.schema.language import MapOf, Octal, entry_of, field_of
 from tests.spec.samples import PLAIN, from_manifest
 
 
@@ -116,7 +116,7 @@ def test_a_dict_is_left_alone_and_its_strings_are_never_parsed():
 
 
 def test_the_generic_code_knows_no_field_of_a_kind():
-    source = "".join(path.read_text() for path in Path(airflow_volcano.spec.__file__).parent.glob("*.py"))
+    source = "".join(path.read_text() for path in Path(airflow_volcano.spec.__file__).parent.rglob("*.py"))
     assert not re.findall(
         r"\bray[A-Z:]|workerGroup|replicatedJobs|head-svc|\"tasks\"|volumeClaimName", source
     )

@@ -8,7 +8,7 @@ from airflow.models.xcom import XComModel
 from msgspec.structs import replace
 
 from airflow_volcano.diagnosis.cause import Cause
-from airflow_volcano.lifecycle.records import Progress
+from airflow_volcano.lifecycle.records import JobUpdate
 from airflow_volcano.ui import ledger
 from airflow_volcano.ui.place import PlaceInLine
 from airflow_volcano.ui.view import pack, view_key, view_of
@@ -25,7 +25,7 @@ def view(pods, state=None, cause=None, age=600, **more):
     for index in range(pods if state else 0):
         gang.pod(index, state)
     now = int(time.time())
-    return replace(view_of(Progress(gang.at(10), cause)), created=now - age, seen=now, **more)
+    return replace(view_of(JobUpdate(gang.at(10), cause)), created=now - age, seen=now, **more)
 
 
 def add_dags(script, dag_ids):

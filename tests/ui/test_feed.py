@@ -12,7 +12,7 @@ from asgiref.sync import sync_to_async
 from airflow_volcano import compat
 from airflow_volcano.diagnosis.cause import Cause
 from airflow_volcano.lifecycle import blocking
-from airflow_volcano.lifecycle.records import Progress
+from airflow_volcano.lifecycle.records import JobUpdate
 from airflow_volcano.ui import reporter
 from airflow_volcano.ui.feed import ViewPublisher
 from airflow_volcano.ui.view import LOG_MARK, unpack
@@ -34,7 +34,7 @@ def test_a_burst_of_changes_is_one_write_and_leaves_nothing_running():
         feed = ViewPublisher(written.append, print)
         for index in range(50):
             scene.pod(index, running())
-            feed.offer(Progress(scene.at(index), None))
+            feed.offer(JobUpdate(scene.at(index), None))
         await at_rest()
 
     asyncio.run(burst())
@@ -47,9 +47,9 @@ def test_the_mere_passing_of_time_is_not_written():
     async def follow():
         feed = ViewPublisher(written.append, print)
         for progress in (
-            Progress(scene.at(1), None),
-            Progress(scene.at(9), None),
-            Progress(scene.at(9), None, True),
+            JobUpdate(scene.at(1), None),
+            JobUpdate(scene.at(9), None),
+            JobUpdate(scene.at(9), None, True),
         ):
             feed.offer(progress)
             await feed.flush()
@@ -68,9 +68,9 @@ def test_a_slow_store_holds_up_neither_the_loop_nor_the_order():
 
     async def follow():
         feed = ViewPublisher(store, print)
-        feed.offer(Progress(scene.at(1), None))
+        feed.offer(JobUpdate(scene.at(1), None))
         await asyncio.to_thread(entered.wait, 120)
-        feed.offer(Progress(scene.at(2), None, final=True, succeeded=True))
+        feed.offer(JobUpdate(scene.at(2), None, final=True, succeeded=True))
         asyncio.get_running_loop().call_soon(release.set)
         await feed.flush()
 
@@ -89,7 +89,7 @@ def test_a_store_that_fails_is_mentioned_once_and_tried_again():
     async def follow():
         feed = ViewPublisher(store, said.append)
         for _ in range(3):
-            feed.offer(Progress(Scene().at(1), None))
+            feed.offer(JobUpdate(Scene().at(1), None))
             await feed.flush()
 
     asyncio.run(follow())
@@ -104,7 +104,7 @@ def test_what_airflow_masks_is_masked():
 
     async def follow():
         feed = ViewPublisher(written.append, print)
-        feed.offer(Progress(Scene().at(1), Cause("dead-rank", secret, (f"it is {secret}",), key=secret)))
+        feed.offer(JobUpdate(Scene().at(1), Cause("dead-rank", secret, (f"it is {secret}",), key=secret)))
         await feed.flush()
 
     asyncio.run(follow())
@@ -134,7 +134,7 @@ def test_a_cleared_try_keeps_its_view_though_the_next_try_has_removed_the_xcom(m
 
     async def follow_until_cleared():
         trigger = reporter.Reporter(TaskInstance("job"), logging.getLogger(__name__))
-        trigger.emit(Progress(Scene().at(0), None))
+        trigger.emit(JobUpdate(Scene().at(0), None))
         await trigger.hand_over()
         await trigger.killed()
 

@@ -8,14 +8,14 @@ import zlib
 import pytest
 from msgspec.structs import replace
 
-from airflow_volcano.lifecycle.records import Progress
+from airflow_volcano.lifecycle.records import JobUpdate
 from airflow_volcano.ui.view import pack, unpack, view_of
 from tests.diagnosis.replay import CURRENT, OLD, Replay, load
 from tests.diagnosis.scene import START, Scene, exited, queue, running, stuck
 
 
 def shown(snapshot, cause=None, **verdict):
-    return unpack(json.loads(json.dumps(pack(view_of(Progress(snapshot, cause, **verdict))))))
+    return unpack(json.loads(json.dumps(pack(view_of(JobUpdate(snapshot, cause, **verdict))))))
 
 
 def replayed(path):
@@ -77,7 +77,7 @@ def test_a_huge_gang_fits_the_store_with_its_counts_and_its_failure():
     scene = Scene(3000)
     for index in range(3000):
         scene.pod(index, exited(9, 8) if index == 2999 else running())
-    view = view_of(Progress(scene.at(10), None))
+    view = view_of(JobUpdate(scene.at(10), None))
     for pod in view.pods:
         pod.runs[0].node = secrets.token_hex(60)
     stored = pack(view)

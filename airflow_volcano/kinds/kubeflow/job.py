@@ -17,7 +17,7 @@ from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.compose import overridden, raise_for, shaped
 from airflow_volcano.spec.names import MAX_NAME
 from airflow_volcano.spec.request import Cluster, JobRequest, Placement, refuse_arguments
-from airflow_volcano.spec.shape import Findings
+from airflow_volcano.spec.schema.shape import Findings
 
 #: Which pods of the leading role must succeed for the job to.
 Goal = Literal["first", "any", "all"]

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from airflow_volcano.spec import Obj, pod_checks
+from airflow_volcano.spec import Obj
 from airflow_volcano.spec.compose import is_volcano, tag
-from airflow_volcano.spec.core import POD_TEMPLATE
+from airflow_volcano.spec.pods import checks as pod_checks
 from airflow_volcano.spec.quoting import listed, quoted, whole
 from airflow_volcano.spec.request import RESULT_PATH, Placement
-from airflow_volcano.spec.schema import TEXT_MAP, MapOf, fields
+from airflow_volcano.spec.schema.core import POD_TEMPLATE
+from airflow_volcano.spec.schema.language import TEXT_MAP, MapOf, fields
 
 QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
 REPLICA_SPECS = MapOf(fields("restartPolicy replicas:int", template=POD_TEMPLATE))

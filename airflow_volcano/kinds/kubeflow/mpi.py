@@ -12,10 +12,11 @@ from airflow_volcano.kinds.kubeflow.job import KubeflowJob
 from airflow_volcano.kinds.kubeflow.manifest import REPLICA_SPECS, RUN_POLICY, scheduling_policy
 from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.roster import Roster
-from airflow_volcano.spec import Obj, pod_checks
-from airflow_volcano.spec.gang import pod_requests
+from airflow_volcano.spec import Obj
+from airflow_volcano.spec.pods import checks as pod_checks
+from airflow_volcano.spec.pods.requests import pod_requests
 from airflow_volcano.spec.quantities import format_quantity
-from airflow_volcano.spec.schema import fields
+from airflow_volcano.spec.schema.language import fields
 
 LAUNCHER, WORKER = "launcher", "worker"
 _AFTER_WORKERS = "WaitForWorkersReady"

@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 
 from airflow_volcano.kinds.kubeflow.job import Goal, KubeflowJob
 from airflow_volcano.kinds.kubeflow.manifest import REPLICA_SPECS, RUN_POLICY
-from airflow_volcano.spec import Obj, pod_checks
-from airflow_volcano.spec.schema import fields, some
+from airflow_volcano.spec import Obj
+from airflow_volcano.spec.pods import checks as pod_checks
+from airflow_volcano.spec.schema.language import fields, some
 
 RESTARTS_PER_POD = 3
 

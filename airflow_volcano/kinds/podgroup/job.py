@@ -11,8 +11,8 @@ from airflow_volcano.kinds.job import Job, RolePlan, Tolerance, Verdict, annotat
 from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.roster import Roster
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.gang import Amounts
 from airflow_volcano.spec.identity import PREFIX, Identity
+from airflow_volcano.spec.pods.requests import Amounts
 from airflow_volcano.spec.quantities import format_quantity
 
 #: A diagnosis needs to know what kinds of pods there are, and not each of a thousand that differ.

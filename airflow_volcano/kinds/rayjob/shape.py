@@ -1,7 +1,7 @@
 """The fields of a RayJob."""
 
-from airflow_volcano.spec.core import CONTAINER, METADATA, POD_TEMPLATE, SELECTOR, SERVICE, VARIABLE
-from airflow_volcano.spec.schema import TEXT_MAP, Keyed, MapOf, each, fields, some
+from airflow_volcano.spec.schema.core import CONTAINER, METADATA, POD_TEMPLATE, SELECTOR, SERVICE, VARIABLE
+from airflow_volcano.spec.schema.language import TEXT_MAP, Keyed, MapOf, each, fields, some
 
 _GROUP = fields(template=POD_TEMPLATE, resources=MapOf(str), **each("rayStartParams labels", TEXT_MAP))
 _HEAD = fields(

@@ -10,12 +10,13 @@ from typing import Any
 from airflow_volcano.errors import ConflictError, ForbiddenError, RefusedError, SpecError
 from airflow_volcano.kinds.trainjob.runtimes import NODE, QUEUE_ANNOTATION, Plan, Runtime, dig
 from airflow_volcano.kinds.trainjob.shape import RUNTIME, SPEC, TRAINER_FIELDS
-from airflow_volcano.spec import Obj, pod_checks
+from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle, is_cluster_wide
-from airflow_volcano.spec.companions import Companion
 from airflow_volcano.spec.compose import overridden, raise_for, shaped, source_problems, tag
 from airflow_volcano.spec.identity import CONTAINERS, PREFIX
 from airflow_volcano.spec.names import MAX_NAME
+from airflow_volcano.spec.parse.scalars import as_integer, words
+from airflow_volcano.spec.pods import checks as pod_checks
 from airflow_volcano.spec.request import (
     POD_ARGUMENTS,
     Cluster,
@@ -25,8 +26,8 @@ from airflow_volcano.spec.request import (
     is_settled,
 )
 from airflow_volcano.spec.roles import BASE_CONTAINER, pod_template
-from airflow_volcano.spec.scalars import as_integer, words
-from airflow_volcano.spec.shape import Findings
+from airflow_volcano.spec.schema.companions import Companion
+from airflow_volcano.spec.schema.shape import Findings
 
 API_VERSION, KIND = "trainer.kubeflow.org/v1alpha1", "TrainJob"
 BUILD_ARGUMENTS = ("runtime", "runtime_kind", "num_nodes", "num_proc_per_node", *POD_ARGUMENTS)

@@ -1,6 +1,6 @@
 """The fields of a TrainJob, and of its runtime."""
 
-from airflow_volcano.spec.core import (
+from airflow_volcano.spec.schema.core import (
     CLAIM,
     CONTAINER,
     EXIT_CODES,
@@ -9,8 +9,8 @@ from airflow_volcano.spec.core import (
     POD_TEMPLATE,
     SELECTOR,
 )
-from airflow_volcano.spec.schema import TEXT_MAP, each, fields, some
-from airflow_volcano.spec.shape import TOPOLOGY
+from airflow_volcano.spec.schema.language import TEXT_MAP, each, fields, some
+from airflow_volcano.spec.schema.shape import TOPOLOGY
 
 #: A container's fields, by their names under `spec.trainer`.
 TRAINER_FIELDS = {name: name for name in ("image", "command", "args", "env")} | {

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.vcjob.frameworks import LEADERS, default_roles
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.merge import merge
-from airflow_volcano.spec.pod_arguments import combined
+from airflow_volcano.spec.parse.merge import merge
+from airflow_volcano.spec.parse.scalars import as_integer, as_text
+from airflow_volcano.spec.pods.arguments import combined
 from airflow_volcano.spec.quoting import quoted
 from airflow_volcano.spec.request import POD_ARGUMENTS, JobRequest, count_problems
 from airflow_volcano.spec.roles import BASE_CONTAINER, Role, pod_template
-from airflow_volcano.spec.scalars import as_integer, as_text
 
 
 def build_spec(request: JobRequest, framework: str | None) -> Obj:

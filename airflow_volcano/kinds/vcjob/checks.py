@@ -8,9 +8,10 @@ from graphlib import CycleError, TopologicalSorter
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.vcjob.frameworks import LEADERS, PLUGIN_FLAGS, flags_of
-from airflow_volcano.spec import Obj, pod_checks
+from airflow_volcano.spec import Obj
 from airflow_volcano.spec.names import MAX_NAME, is_dns_label
-from airflow_volcano.spec.pod_checks import (
+from airflow_volcano.spec.pods import checks as pod_checks
+from airflow_volcano.spec.pods.checks import (
     DNS_LABEL_RULE,
     Problems,
     at_least,
@@ -22,7 +23,7 @@ from airflow_volcano.spec.pod_checks import (
 )
 from airflow_volcano.spec.quantities import parse_duration, parse_quantity
 from airflow_volcano.spec.quoting import listed, quoted
-from airflow_volcano.spec.shape import near_miss
+from airflow_volcano.spec.schema.shape import near_miss
 
 _EVENTS = (
     "*",

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.identity import IMPLIED_COMPLETION
+from airflow_volcano.spec.parse.scalars import as_integer
 from airflow_volcano.spec.quoting import listed
 from airflow_volcano.spec.roles import Role
-from airflow_volcano.spec.scalars import as_integer
 
 #: Each framework's plugins, its own first.
 FRAMEWORKS = {

@@ -13,10 +13,11 @@ from airflow_volcano.kinds.vcjob.build import build_spec
 from airflow_volcano.kinds.vcjob.shape import JOB, JOB_SPEC
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle
-from airflow_volcano.spec.load import parse
-from airflow_volcano.spec.merge import merge
 from airflow_volcano.spec.names import MAX_NAME
-from airflow_volcano.spec.pod_checks import object_name
+from airflow_volcano.spec.parse.load import parse
+from airflow_volcano.spec.parse.merge import merge
+from airflow_volcano.spec.parse.scalars import normalise
+from airflow_volcano.spec.pods.checks import object_name
 from airflow_volcano.spec.quoting import listed, quoted
 from airflow_volcano.spec.request import (
     BUILD_ARGUMENTS,
@@ -28,8 +29,7 @@ from airflow_volcano.spec.request import (
     source_problems,
 )
 from airflow_volcano.spec.roles import BASE_CONTAINER, Role
-from airflow_volcano.spec.scalars import normalise
-from airflow_volcano.spec.shape import Findings, conform
+from airflow_volcano.spec.schema.shape import Findings, conform
 
 API_VERSION = "batch.volcano.sh/v1alpha1"
 KIND = "Job"

@@ -1,9 +1,9 @@
 """The fields of a Volcano job."""
 
 from airflow_volcano.spec.bundle import job_shape
-from airflow_volcano.spec.core import CLAIM, POD_TEMPLATE
-from airflow_volcano.spec.schema import Blank, Keyed, MapOf, fields
-from airflow_volcano.spec.shape import TOPOLOGY
+from airflow_volcano.spec.schema.core import CLAIM, POD_TEMPLATE
+from airflow_volcano.spec.schema.language import Blank, Keyed, MapOf, fields
+from airflow_volcano.spec.schema.shape import TOPOLOGY
 
 _POLICY = fields("action event timeout exitCode:int", events=[str])
 _TASK = fields(

@@ -8,15 +8,15 @@ from typing import Literal
 
 from airflow_volcano.cluster import resources as r
 from airflow_volcano.cluster.client import Client
+from airflow_volcano.cluster.discovery import is_installed
 from airflow_volcano.errors import ForbiddenError, NotInstalledError
 from airflow_volcano.kinds.job import Job
 from airflow_volcano.kinds.registry import DEFAULT, JOB_KINDS, kind_in, kind_of
-from airflow_volcano.lifecycle.served import is_served
 from airflow_volcano.spec.bundle import Bundle
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class CheckResult:
     """One line of the check's report."""
 
     level: Literal["ok", "note", "warning", "failed"]
@@ -62,21 +62,23 @@ RIGHTS = (
 
 async def check_connection(
     client: Client, namespace: str | None, queue: str | None, jobs: r.Resource = r.JOBS
-) -> list[Finding]:
+) -> list[CheckResult]:
     """For the kind of job that `jobs` names. Raises if the server can't be reached at all."""
     using = await client.credentials()
     namespace = namespace or using.namespace or "default"
     kind = kind_of({"apiVersion": jobs.api_version, "kind": jobs.kind}) or DEFAULT
     try:
         await client.request("GET", jobs, namespace, query={"limit": "1"})
-        first = Finding("ok", f"{kind.product} answers at {using.server}, for namespace {namespace}.")
+        first = CheckResult("ok", f"{kind.product} answers at {using.server}, for namespace {namespace}.")
     except NotInstalledError as error:
-        return [Finding("failed", str(error))]
+        return [CheckResult("failed", str(error))]
     except ForbiddenError:
         # RBAC answers before the server looks whether it has the kind at all.
-        if kind is not DEFAULT and not await is_served(client, jobs):
-            return [Finding("failed", f"{kind.product} is not installed: the cluster doesn't serve {jobs}.")]
-        first = Finding("ok", f"Kubernetes answers at {using.server}.")
+        if kind is not DEFAULT and not await is_installed(client, jobs):
+            return [
+                CheckResult("failed", f"{kind.product} is not installed: the cluster doesn't serve {jobs}.")
+            ]
+        first = CheckResult("ok", f"Kubernetes answers at {using.server}.")
     needed = (
         replace(right, resource=jobs) if right.resource == r.JOBS else right
         for right in RIGHTS
@@ -88,7 +90,7 @@ async def check_connection(
     return [first, *rights, *filter(None, kinds), await _check_queue(client, queue or "default")]
 
 
-async def dry_run(client: Client, bundle: Bundle) -> Finding:
+async def dry_run(client: Client, bundle: Bundle) -> CheckResult:
     """A dry run on the server, admission included. Raises what the real submission would."""
     for obj in bundle.companions:
         meta = obj["metadata"]
@@ -97,14 +99,14 @@ async def dry_run(client: Client, bundle: Bundle) -> Finding:
             if (
                 obj["kind"] == "Queue" and meta["name"] == kind_in([bundle.job]).unsent(bundle.job).queue
             ) or obj["apiVersion"] == bundle.job["apiVersion"]:
-                return Finding(
+                return CheckResult(
                     "warning", f"The job can't be tried until its {obj['kind']} {meta['name']} exists."
                 )
     await client.create(bundle.job, dry_run=True)
-    return Finding("ok", "The server accepts the manifest in a dry run.")
+    return CheckResult("ok", "The server accepts the manifest in a dry run.")
 
 
-async def _check_right(client: Client, namespace: str, right: Right) -> Finding:
+async def _check_right(client: Client, namespace: str, right: Right) -> CheckResult:
     resource, denied = right.resource, []
     for verb in right.verbs.split():
         asked = {"verb": verb, "group": resource.group, "resource": resource.plural}
@@ -115,29 +117,29 @@ async def _check_right(client: Client, namespace: str, right: Right) -> Finding:
             denied.append(verb)
     what = f"{resource}/{right.subresource}".rstrip("/")
     if not denied:
-        return Finding("ok", f"May {', '.join(right.verbs.split())} {what}.")
+        return CheckResult("ok", f"May {', '.join(right.verbs.split())} {what}.")
     if right.loss:
-        return Finding("warning", f"May not {', '.join(denied)} {what}, so {right.loss}.")
-    return Finding("failed", f"May not {', '.join(denied)} {what} in namespace {namespace}.")
+        return CheckResult("warning", f"May not {', '.join(denied)} {what}, so {right.loss}.")
+    return CheckResult("failed", f"May not {', '.join(denied)} {what} in namespace {namespace}.")
 
 
-async def _check_kind(client: Client, namespace: str, kind: type[Job]) -> Finding | None:
+async def _check_kind(client: Client, namespace: str, kind: type[Job]) -> CheckResult | None:
     """Only a note where a right is missing: the cluster may have this kind for its other users."""
     resource = r.Resource(kind.api_version, kind.kind)
-    if not await is_served(client, resource):
+    if not await is_installed(client, resource):
         return None
     found = await _check_right(client, namespace, Right("create get list watch patch delete", resource))
     if found.level == "ok":
         return found
-    return Finding("note", f"{found.text} To run a {kind.kind}, see deploy/rbac-features.yaml.")
+    return CheckResult("note", f"{found.text} To run a {kind.kind}, see deploy/rbac-features.yaml.")
 
 
-async def _check_queue(client: Client, name: str) -> Finding:
+async def _check_queue(client: Client, name: str) -> CheckResult:
     try:
         queue = await client.get(r.QUEUES, None, name)
     except (ForbiddenError, NotInstalledError):
-        return Finding("warning", f"Queue {name} can't be read, so it was not checked.")
+        return CheckResult("warning", f"Queue {name} can't be read, so it was not checked.")
     if queue is None:
-        return Finding("failed", f"There is no queue {name}.")
+        return CheckResult("failed", f"There is no queue {name}.")
     state = (queue.get("status") or {}).get("state", "not yet open")
-    return Finding("ok" if state == "Open" else "failed", f"Queue {name} is {state}.")
+    return CheckResult("ok" if state == "Open" else "failed", f"Queue {name} is {state}.")

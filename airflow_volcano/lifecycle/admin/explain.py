@@ -10,7 +10,7 @@ from airflow_volcano.cluster.shared import SharedClient
 from airflow_volcano.diagnosis.blame import first_failure
 from airflow_volcano.diagnosis.evidence import ClusterState, Event, PodGroup, Queue, Snapshot
 from airflow_volcano.diagnosis.failure import why_failed
-from airflow_volcano.diagnosis.line import CODES_IN_LINE, Line, Place
+from airflow_volcano.diagnosis.line import CODES_IN_LINE, Line, QueuePosition
 from airflow_volcano.diagnosis.waiting import why_waiting
 from airflow_volcano.errors import ForbiddenError, NotFoundError
 from airflow_volcano.kinds.job import Tolerance
@@ -51,7 +51,7 @@ async def explain(client: SharedClient, ref: JobRef) -> str:
     return f"{status_of(job, roster)[1]}\n{story}"
 
 
-async def _place(client: SharedClient, own: PodGroup, around: ClusterState) -> Place | None:
+async def _place(client: SharedClient, own: PodGroup, around: ClusterState) -> QueuePosition | None:
     groups = [group for group in around.groups or () if group.queue == own.queue]
     priorities = await read_priorities(client, {g.priority_class for g in groups if g.waits} - {""})
     return Line(own.queue, groups, priorities, around.only_namespace).place_of(own.uid)

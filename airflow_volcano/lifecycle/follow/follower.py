@@ -28,7 +28,7 @@ from airflow_volcano.lifecycle.logs.job_logs import JobLogs
 from airflow_volcano.lifecycle.logs.lines import safe_to_log
 from airflow_volcano.lifecycle.logs.pacing import Pacer
 from airflow_volcano.lifecycle.logs.secrets import read_secrets
-from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Outcome, Progress, Rules, warning
+from airflow_volcano.lifecycle.records import Emit, JobRef, JobUpdate, Note, Outcome, Rules, warning
 from airflow_volcano.timeouts import within
 
 GONE = Verdict(False, "job-gone", "was deleted before its end was seen")
@@ -202,7 +202,7 @@ class Follower:
         self._rough_key = rough.key if rough else ""
         self._deadlines.note(self._cause, snapshot.now)
         snapshot = self._place.add_to(snapshot, self._cause)
-        self._emit(Progress(snapshot, self._masked(self._cause), history=self._recorder.history))
+        self._emit(JobUpdate(snapshot, self._masked(self._cause), history=self._recorder.history))
 
     async def _with_figures(self, rough: Cause) -> Cause:
         with suppress(asyncio.TimeoutError):
@@ -225,7 +225,7 @@ class Follower:
         self._recorder.end(snapshot, code, None if verdict.succeeded else fault)
         history, report = self._recorder.history, safe_to_log(str(cause), self._secrets) if cause else ""
         await self._recorder.save_end(snapshot.job, report)
-        self._emit(Progress(snapshot, cause, final=True, succeeded=verdict.succeeded, history=history))
+        self._emit(JobUpdate(snapshot, cause, final=True, succeeded=verdict.succeeded, history=history))
         return Outcome(
             succeeded=verdict.succeeded,
             code=code,

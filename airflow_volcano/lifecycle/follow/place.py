@@ -14,7 +14,7 @@ from airflow_volcano.cluster.shared import SharedClient
 from airflow_volcano.cluster.watch import Topic, Watch
 from airflow_volcano.diagnosis.cause import Cause
 from airflow_volcano.diagnosis.evidence import PodGroup, Snapshot
-from airflow_volcano.diagnosis.line import CODES_IN_LINE, Line, Place
+from airflow_volcano.diagnosis.line import CODES_IN_LINE, Line, QueuePosition
 from airflow_volcano.lifecycle.follow.cluster_state import read_priorities
 from airflow_volcano.lifecycle.records import Emit, Note
 
@@ -32,7 +32,7 @@ class PlaceWatch(ExitStack):
         self._client, self._wake, self._emit = client, wake, emit
         self._shared: _SharedLine | None = None
         self._uid = ""
-        self._told: Place | None = None
+        self._told: QueuePosition | None = None
 
     def add_to(self, snapshot: Snapshot, cause: Cause | None) -> Snapshot:
         """The snapshot with the job's place, which is logged if it has changed."""
@@ -54,7 +54,7 @@ class PlaceWatch(ExitStack):
         if (place := self._place()) and place.is_news_after(self._told):
             self._wake()
 
-    def _place(self) -> Place | None:
+    def _place(self) -> QueuePosition | None:
         line = self._shared and self._shared.line
         return line.place_of(self._uid) if line else None
 

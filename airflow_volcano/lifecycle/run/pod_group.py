@@ -16,8 +16,8 @@ from airflow_volcano.kinds.podgroup.job import BareGroup
 from airflow_volcano.lifecycle.cleanup import delete_job, remove
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
 from airflow_volcano.lifecycle.run.preflight import check_priority_classes
-from airflow_volcano.spec.gang import Amounts, pod_requests
 from airflow_volcano.spec.identity import Identity
+from airflow_volcano.spec.pods.requests import Amounts, pod_requests
 from airflow_volcano.spec.quoting import quoted
 
 LIMIT_RANGES = Resource("v1", "LimitRange")
@@ -25,7 +25,7 @@ RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass")
 
 
 @dataclass(frozen=True, slots=True)
-class Member:
+class MemberTask:
     """The pods that one task instance will create."""
 
     task_id: str
@@ -42,7 +42,7 @@ class GroupSubmitter:
         client: Client,
         name: str,
         identity: Identity,
-        members: Sequence[Member],
+        members: Sequence[MemberTask],
         placement: Obj,
         emit: Emit,
     ) -> None:

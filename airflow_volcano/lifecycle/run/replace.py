@@ -21,8 +21,8 @@ from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Rules, warning
 from airflow_volcano.lifecycle.run.companions import set_owner
 from airflow_volcano.lifecycle.run.recovery import allowed_again
 from airflow_volcano.lifecycle.run.submit import Submitter
-from airflow_volcano.spec.additions import avoid_nodes
 from airflow_volcano.spec.bundle import OWNED, Bundle
+from airflow_volcano.spec.pods.additions import avoid_nodes
 
 _CLAIMS = Resource("v1", "PersistentVolumeClaim")
 

@@ -17,8 +17,8 @@ from airflow_volcano.kinds.job import Job
 from airflow_volcano.kinds.pods import Pod, seconds
 from airflow_volcano.kinds.registry import JOB_KINDS, kind_named, kind_of
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.gang import pod_requests
 from airflow_volcano.spec.identity import Identity
+from airflow_volcano.spec.pods.requests import pod_requests
 from airflow_volcano.spec.quoting import quoted
 
 FINAL_STATES = frozenset({"success", "failed", "skipped", "upstream_failed", "removed"})
@@ -73,7 +73,7 @@ def parse_age(age: object) -> float:
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class Leftover:
     """One object that was left behind, and what is done about it."""
 
     kind: str
@@ -149,7 +149,7 @@ class Inventory:
         return index
 
 
-def findings(inventory: Inventory, states: States, scope: Scope) -> list[Finding]:
+def findings(inventory: Inventory, states: States, scope: Scope) -> list[Leftover]:
     """What can go, and what looks left behind but has to stay. Work in progress isn't mentioned."""
     jobs = list(_jobs(inventory, states, scope))
     going = {finding.uid for finding in jobs if finding.action == "would delete"}
@@ -157,7 +157,7 @@ def findings(inventory: Inventory, states: States, scope: Scope) -> list[Finding
     return [finding for finding in found if scope.queue in (None, finding.queue)]
 
 
-def _jobs(inventory: Inventory, states: States, scope: Scope) -> Iterator[Finding]:
+def _jobs(inventory: Inventory, states: States, scope: Scope) -> Iterator[Leftover]:
     groups = {group.owner_uid: group for group in map(PodGroup.of, inventory.groups)}
     for raw in inventory.jobs:
         job, identity = kind_named(raw["kind"]).of(raw), inventory.identity_of(raw)
@@ -169,7 +169,7 @@ def _jobs(inventory: Inventory, states: States, scope: Scope) -> Iterator[Findin
         ):
             # Only its group tells the queue of a job whose controller chose it.
             queue = group.queue if group else job.queue
-            yield Finding(
+            yield Leftover(
                 job.kind, job.namespace, job.name, job.uid, queue, _holds(pods, group), len(pods), *decision
             )
 
@@ -210,7 +210,7 @@ def _decide_by_task(
     return None
 
 
-def _groups(inventory: Inventory, states: States, scope: Scope, going: set[str]) -> Iterator[Finding]:
+def _groups(inventory: Inventory, states: States, scope: Scope, going: set[str]) -> Iterator[Leftover]:
     idle = {raw["metadata"]["uid"] for raw in inventory.idle_groups}
     for raw in inventory.groups:
         group, identity = PodGroup.of(raw), inventory.identity_of(raw)
@@ -229,7 +229,7 @@ def _groups(inventory: Inventory, states: States, scope: Scope, going: set[str])
             decision = _decide_unowned(raw, group, age, scope)
         if decision:
             where = group.namespace, group.name, group.uid, group.queue
-            yield Finding("PodGroup", *where, _holds(pods, group), len(pods), *decision)
+            yield Leftover("PodGroup", *where, _holds(pods, group), len(pods), *decision)
 
 
 def _decide_by_owner(group: PodGroup, owner: Obj | Unknown | None) -> Decision | None:

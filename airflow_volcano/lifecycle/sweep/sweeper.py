@@ -15,7 +15,7 @@ from airflow_volcano.kinds.registry import JOB_KINDS
 from airflow_volcano.lifecycle.cleanup import remove
 from airflow_volcano.lifecycle.jobs import live_pods
 from airflow_volcano.lifecycle.records import Emit, JobRef, warning
-from airflow_volcano.lifecycle.sweep.leftovers import Finding, Inventory, Unknown
+from airflow_volcano.lifecycle.sweep.leftovers import Inventory, Leftover, Unknown
 from airflow_volcano.spec.identity import INSTANCE
 from airflow_volcano.spec.names import label_value
 
@@ -44,14 +44,14 @@ async def take_inventory(client: Client, namespace: str | None, instance: str, e
     return replace(inventory, owners=owners)
 
 
-async def carry_out(client: Client, inventory: Inventory, findings: Sequence[Finding]) -> list[Finding]:
+async def carry_out(client: Client, inventory: Inventory, findings: Sequence[Leftover]) -> list[Leftover]:
     """Delete what can go. One failure doesn't stop the rest."""
     refs = {ref.uid: ref for ref in map(JobRef.of, inventory.jobs)}
     namespaces = {f.namespace for f in findings if f.kind == "PodGroup" and f.action == "would delete"}
     # Asking Airflow took time, in which a group may have got pods.
     in_use = {(each, Pod.of(raw).group) for each in namespaces for raw in await live_pods(client, each)}
 
-    async def settle(finding: Finding) -> Finding:
+    async def settle(finding: Leftover) -> Leftover:
         if finding.action != "would delete":
             return finding
         try:

@@ -20,7 +20,7 @@ _READY = ("Bound", "Running", "Succeeded")
 
 
 @dataclass
-class Member:
+class Candidate:
     """A pod as the scheduler sees it."""
 
     pod: Json
@@ -32,7 +32,7 @@ class Member:
     candidate: str = ""
 
     @classmethod
-    def of(cls, pod: Json, needs: Amounts) -> Member:
+    def of(cls, pod: Json, needs: Amounts) -> Candidate:
         node, phase = pod["spec"].get("nodeName", ""), pod_phase(pod)
         if phase not in ENDED and is_terminating(pod):
             phase = "Releasing"
@@ -56,7 +56,7 @@ class Gang:
 
     group: Json
     phase: str
-    members: list[Member] = field(default_factory=list)
+    members: list[Candidate] = field(default_factory=list)
     #: Why it wasn't let into its queue.
     refusal: str = ""
 
@@ -94,14 +94,14 @@ class Session:
         self._cluster = total(self._room.values())
         self._used: defaultdict[str, Amounts] = defaultdict(Counter)
         self.allocated: defaultdict[str, Amounts] = defaultdict(Counter)
-        self.ungrouped: list[Member] = []
+        self.ungrouped: list[Candidate] = []
         gangs: dict[Key, Gang] = {
             name: Gang(group, dig(group, "status", "phase") or "Pending")
             for name, group in api.groups.objects.items()
             if ("", queue_of(group)) in api.queues.objects
         }
         for name, pod in api.pods.objects.items():
-            member = Member.of(pod, needs[name])
+            member = Candidate.of(pod, needs[name])
             scheduler = pod["spec"].get("schedulerName") or "default-scheduler"
             gang = gangs.get((key(pod)[0], dig(pod, "metadata", "annotations", GROUP)))
             self._used[member.node].update(member.held)
@@ -173,7 +173,7 @@ class Session:
                 self.allocated[queue].subtract(member.needs)
                 member.candidate, member.node, member.state = member.node, "", "Pending"
 
-    def _place(self, member: Member, word: str, peers: Counter[str]) -> bool:
+    def _place(self, member: Candidate, word: str, peers: Counter[str]) -> bool:
         """Put a pod where it fits and has the fewest `peers`. The two schedulers' texts differ in `word`."""
         spec = member.pod["spec"]
         if spec.get("schedulingGates"):

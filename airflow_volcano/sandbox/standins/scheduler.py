@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Iterator
 from .amounts import Amounts, as_quantities, usage
 from .client import Api, Json, Key, dig, key, merge_patch, now, uid
 from .phases import ENDED
-from .placement import Gang, Member, Session, histogram
+from .placement import Candidate, Gang, Session, histogram
 
 
 class Scheduler:
@@ -83,7 +83,9 @@ class Scheduler:
         if patch := merge_patch(old, status | ({"conditions": conditions} if conditions else {})):
             yield self._api.groups.patch(group, {"status": patch})
 
-    def _bind_or_explain(self, member: Member, summary: str, scheduler: str) -> Iterator[Awaitable[object]]:
+    def _bind_or_explain(
+        self, member: Candidate, summary: str, scheduler: str
+    ) -> Iterator[Awaitable[object]]:
         pod = member.pod
         if member.node and not pod["spec"].get("nodeName"):
             yield self._bind(pod, member.node, scheduler)

@@ -8,7 +8,7 @@ from airflow_volcano.kinds.trainjob import manifest as trainjob
 from airflow_volcano.kinds.trainjob.job import TrainJob
 from airflow_volcano.kinds.trainjob.runtimes import Runtime
 from airflow_volcano.spec.identity import Identity, stamp
-from airflow_volcano.spec.load import parse
+from airflow_volcano.spec.parse.load import parse
 from tests.rig.kinds import runtime
 
 QUEUE = "scheduling.volcano.sh/queue-name"

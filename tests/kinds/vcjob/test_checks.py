@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.vcjob.manifest import from_template, pass_on_priority
 from airflow_volcano.spec.identity import CONTAINERS
-from airflow_volcano.spec.load import parse
+from airflow_volcano.spec.parse.load import parse
 from tests.spec.samples import (
     MANIFESTS,
     PLAIN,

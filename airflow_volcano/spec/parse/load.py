@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.limits import MAX_SIZE, too_large
+from airflow_volcano.spec.parse.scalars import LATER, is_null, normalise, words
 from airflow_volcano.spec.quoting import quoted
-from airflow_volcano.spec.scalars import LATER, is_null, normalise, words
 
 if TYPE_CHECKING:
     from charset_normalizer import CharsetMatch
@@ -77,7 +77,7 @@ def parse(
     """The objects in `source`, which get their types from `Bundle.of`. `origin` names it in errors."""
     found: Any = source
     if isinstance(source, str):
-        from airflow_volcano.spec import syntax
+        from airflow_volcano.spec.parse import syntax
 
         if len(source) > MAX_SIZE:
             raise too_large(origin)

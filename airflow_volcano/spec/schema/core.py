@@ -1,6 +1,6 @@
 """The fields of Kubernetes' own objects: pods, and what comes with them."""
 
-from airflow_volcano.spec.schema import TEXT_MAP, WORDS, Blank, Keyed, MapOf, each, fields, some
+from airflow_volcano.spec.schema.language import TEXT_MAP, WORDS, Blank, Keyed, MapOf, each, fields, some
 
 METADATA = fields(
     "name generateName namespace creationTimestamp",

@@ -11,8 +11,8 @@ import yaml
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec.limits import Budget, too_deep
+from airflow_volcano.spec.parse.scalars import Unquoted
 from airflow_volcano.spec.quoting import quoted
-from airflow_volcano.spec.scalars import Unquoted
 
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|binary|timestamp)")
 _JINJA = "Jinja was not rendered here; if the braces are meant as text, put the value in quotes"

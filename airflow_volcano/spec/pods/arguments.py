@@ -12,15 +12,16 @@ from copy import deepcopy
 from typing import Any
 
 from airflow_volcano.errors import SpecError
-from airflow_volcano.spec import Obj, pod_checks
+from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.compose import raise_for
-from airflow_volcano.spec.core import CONTAINER, POD, POD_TEMPLATE
 from airflow_volcano.spec.names import digest
+from airflow_volcano.spec.parse.scalars import model_fields, normalise
+from airflow_volcano.spec.pods import checks as pod_checks
 from airflow_volcano.spec.quoting import whole
-from airflow_volcano.spec.scalars import model_fields, normalise
-from airflow_volcano.spec.schema import MapOf, entry_of, field_of
-from airflow_volcano.spec.shape import Findings, conform
+from airflow_volcano.spec.schema.core import CONTAINER, POD, POD_TEMPLATE
+from airflow_volcano.spec.schema.language import MapOf, entry_of, field_of
+from airflow_volcano.spec.schema.shape import Findings, conform
 
 #: Each argument's field in the pod's spec.
 _POD_FIELDS = {

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.core import CLAIM, METADATA, NAMED, POD, SERVICE
-from airflow_volcano.spec.schema import TEXT_MAP, each, some
+from airflow_volcano.spec.schema.core import CLAIM, METADATA, NAMED, POD, SERVICE
+from airflow_volcano.spec.schema.language import TEXT_MAP, each, some
 
 
 @dataclass(frozen=True)

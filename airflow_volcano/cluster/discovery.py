@@ -7,14 +7,14 @@ from airflow_volcano.cluster.resources import Resource
 from airflow_volcano.errors import NotInstalledError
 
 
-async def is_served(client: Client, resource: Resource) -> bool:
+async def is_installed(client: Client, resource: Resource) -> bool:
     """Everybody may read an API group's own page."""
     try:
         page = await client.request("GET", _GroupPage(resource.api_version, resource.kind), None)
     except NotInstalledError:
         return False
     # Products share groups: Kubeflow's notebooks are in that of its jobs.
-    return any(served["name"] == resource.plural for served in page["resources"])
+    return any(each["name"] == resource.plural for each in page["resources"])
 
 
 class _GroupPage(Resource):

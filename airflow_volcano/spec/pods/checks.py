@@ -12,7 +12,7 @@ from airflow_volcano.spec.limits import MAX_PODS, MAX_WORD
 from airflow_volcano.spec.names import is_dns_label, is_dns_name, is_label_key, is_label_value
 from airflow_volcano.spec.quantities import parse_quantity
 from airflow_volcano.spec.quoting import quoted, whole
-from airflow_volcano.spec.shape import near_miss
+from airflow_volcano.spec.schema.shape import near_miss
 
 Problems = Iterator[str]
 DNS_LABEL_RULE = "use at most 63 lower-case letters, digits and hyphens, with no hyphen at either end"

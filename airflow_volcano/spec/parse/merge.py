@@ -8,10 +8,10 @@ from typing import Any
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.core import POD_PARTS
+from airflow_volcano.spec.parse.scalars import normalise
 from airflow_volcano.spec.quoting import whole
-from airflow_volcano.spec.scalars import normalise
-from airflow_volcano.spec.schema import Keyed, entry_of, field_of
+from airflow_volcano.spec.schema.core import POD_PARTS
+from airflow_volcano.spec.schema.language import Keyed, entry_of, field_of
 
 
 def merge(

@@ -18,11 +18,11 @@ from typing import Any
 from uuid import UUID
 
 from airflow_volcano.errors import SpecError
-from airflow_volcano.spec.core import POD_PARTS
 from airflow_volcano.spec.limits import Budget
 from airflow_volcano.spec.quoting import whole
-from airflow_volcano.spec.schema import WORDS, Octal, blank_of, entry_of, field_of
-from airflow_volcano.spec.shape import TOPOLOGY
+from airflow_volcano.spec.schema.core import POD_PARTS
+from airflow_volcano.spec.schema.language import WORDS, Octal, blank_of, entry_of, field_of
+from airflow_volcano.spec.schema.shape import TOPOLOGY
 
 #: The shape of what will get its real one later. Until then, nothing about it is guessed or dropped.
 LATER = object()
@@ -38,7 +38,7 @@ class Unquoted(str):
     __slots__ = ()
 
 
-class Spelt(str):
+class RenderedValue(str):
     """Rendered text that spells a list or a dict. It is that `value` unless its place asks for text."""
 
     value: Any
@@ -61,7 +61,9 @@ def normalise(
         budget.spend(len(path), len(value) if isinstance(value, str) else 0)
         later = shape is LATER
         value = (
-            value.value if isinstance(value, Spelt) and not (later or shape is str) else model_fields(value)
+            value.value
+            if isinstance(value, RenderedValue) and not (later or shape is str)
+            else model_fields(value)
         )
         if isinstance(value, Mapping):
             mapping = {}
@@ -130,7 +132,7 @@ def is_null(value: object) -> bool:
 
 
 def _scalar(value: Any, shape: Any) -> Any:
-    if shape is LATER and isinstance(value, Spelt):
+    if shape is LATER and isinstance(value, RenderedValue):
         return value
     text = as_text(value)
     if shape in (int, int | str, Octal):

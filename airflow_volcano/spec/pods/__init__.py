@@ -1,0 +1,1 @@
+"""Pod templates: built from arguments, checked, measured and added to."""

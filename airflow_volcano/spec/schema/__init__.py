@@ -1,0 +1,1 @@
+"""The fields of objects, and checks against them."""
