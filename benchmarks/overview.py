@@ -21,8 +21,8 @@ LIVE_TASKS, RECORDS, ROUNDS = 1000, 100_000, 5
 def add_live_tasks():
     """Gangs of 8 pods in 20 DAGs. Each has its view and its draft."""
     from airflow_volcano.cli.sample_usage import TASKS
-    from airflow_volcano.ui import ledger
-    from airflow_volcano.ui.drafts import DraftWriter
+    from airflow_volcano.store import usage as ledger
+    from airflow_volcano.store.drafts import DraftWriter
     from tests.diagnosis.scene import running
     from tests.ui.live_gangs import add_dags, add_gang, view
     from tests.ui.week import RUN_ID, Script, job
@@ -46,7 +46,7 @@ def add_records(count):
     from sqlalchemy import insert, text
 
     from airflow_volcano.cli.sample_usage import rows
-    from airflow_volcano.ui import ledger
+    from airflow_volcano.store import usage as ledger
 
     made_up = list(rows(10_000, days=29))
     columns = ", ".join(made_up[0])

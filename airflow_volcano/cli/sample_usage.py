@@ -14,7 +14,7 @@ from airflow_volcano.diagnosis.cause import Fault
 from airflow_volcano.lifecycle.admin.usage import DAY, HOUR
 from airflow_volcano.lifecycle.admin.usage_record import Draft
 from airflow_volcano.lifecycle.history import Submission
-from airflow_volcano.ui import ledger
+from airflow_volcano.store import usage as ledger
 
 #: DAG, task, queue, GPUs, usual hours, and how often in a hundred tries.
 TASKS = (

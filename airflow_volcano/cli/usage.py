@@ -59,7 +59,7 @@ def _read(seconds: float) -> Usage:
     os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "CRITICAL")
     from sqlalchemy.exc import SQLAlchemyError
 
-    from airflow_volcano.ui import ledger
+    from airflow_volcano.store import usage as ledger
 
     try:
         return ledger.usage(seconds)

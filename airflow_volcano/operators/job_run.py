@@ -21,8 +21,8 @@ from airflow_volcano.lifecycle.run.replace import Replacer
 from airflow_volcano.lifecycle.run.submit import Submitter
 from airflow_volcano.lifecycle.run.task_try import TaskTry
 from airflow_volcano.operators.run import Task, TaskRun
-from airflow_volcano.operators.saved_success import SavedSuccess
 from airflow_volcano.spec.bundle import Bundle
+from airflow_volcano.store.saved_success import SavedSuccess
 from airflow_volcano.ui.dashboard import DashboardLink
 
 

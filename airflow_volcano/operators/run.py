@@ -20,8 +20,8 @@ from airflow_volcano.lifecycle.cleanup import finish
 from airflow_volcano.lifecycle.logs.unread import log_unread
 from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules, plain
 from airflow_volcano.lifecycle.run.task_try import TaskTry
+from airflow_volcano.task.reporter import Reporter
 from airflow_volcano.triggers.job import FORMAT, TOO_OLD, VolcanoJobTrigger
-from airflow_volcano.ui.reporter import Reporter
 
 T = TypeVar("T")
 #: The trigger enforces the deadline. Airflow's own timeout, this much later, is for when no triggerer runs.

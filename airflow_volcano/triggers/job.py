@@ -29,9 +29,9 @@ from airflow_volcano.lifecycle.logs.unread import UNREAD_LOGS
 from airflow_volcano.lifecycle.records import Emit, Event, JobRef, Outcome, Rules, plain, warning
 from airflow_volcano.lifecycle.run.recovery import Resubmit, decide
 from airflow_volcano.lifecycle.run.task_try import follow_to_decision
+from airflow_volcano.task.reporter import Reporter
 from airflow_volcano.triggers.cancellation import is_to_stay
 from airflow_volcano.triggers.log_file import LogFile
-from airflow_volcano.ui.reporter import Reporter
 
 __all__ = ["FORMAT", "TOO_OLD", "VolcanoJobTrigger", "plain"]
 

@@ -21,7 +21,7 @@ async def keep_filing() -> None:
 
 
 def _file() -> None:
-    from airflow_volcano.ui.ledger import file_drafts
+    from airflow_volcano.store.usage import file_drafts
 
     file_drafts()
 

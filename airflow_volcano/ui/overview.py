@@ -14,7 +14,7 @@ from msgspec import Struct
 from sqlalchemy import String, cast, literal, select
 from sqlalchemy.orm import Session
 
-from airflow_volcano.ui.view import Share, View, unpack, view_key
+from airflow_volcano.store.view import Share, View, unpack, view_key
 
 #: A deferred task is scheduled and queued again each time that it resumes.
 _LIVE = ("running", "deferred", "scheduled", "queued")

@@ -12,7 +12,7 @@ from fastapi import Depends, FastAPI, Query
 from fastapi.responses import HTMLResponse, Response
 
 from airflow_volcano.lifecycle.admin.usage import DAY, GROUPINGS
-from airflow_volcano.ui import ledger
+from airflow_volcano.store import usage as ledger
 from airflow_volcano.ui.overview import queues_now
 from airflow_volcano.ui.pages import FRAMES_LOG_IN, json_of, page_of, read
 

@@ -12,9 +12,9 @@ from airflow.utils.session import create_session
 from fastapi import Depends, FastAPI, HTTPException
 from fastapi.responses import HTMLResponse, Response
 
-from airflow_volcano.ui.archive import gang_setup_of, refusal_of, stored_view, tries_of
+from airflow_volcano.store.tries import gang_setup_of, refusal_of, stored_view, tries_of
+from airflow_volcano.store.view import unpack
 from airflow_volcano.ui.pages import FRAMES_LOG_IN, json_of, page_of
-from airflow_volcano.ui.view import unpack
 
 app = FastAPI(openapi_url=None)
 

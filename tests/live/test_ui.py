@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from airflow_volcano import compat
 from airflow_volcano.lifecycle.records import JobUpdate
-from airflow_volcano.ui.view import pack, unpack, view_key, view_of
+from airflow_volcano.store.view import pack, unpack, view_key, view_of
 from tests.diagnosis.scene import Scene as MadeUpGang
 from tests.diagnosis.scene import exited, running
 from tests.live.browser import PATIENCE_MS, chromium, expect

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from airflow_volcano.diagnosis.cause import Cause
 from airflow_volcano.lifecycle.records import JobUpdate
-from airflow_volcano.ui import ledger
-from airflow_volcano.ui.place import PlaceInLine
-from airflow_volcano.ui.view import pack, view_key, view_of
+from airflow_volcano.store import usage as ledger
+from airflow_volcano.store.place import PlaceInLine
+from airflow_volcano.store.view import pack, view_key, view_of
 from tests.diagnosis.scene import Scene, queue, running
 from tests.ui.week import ODD_QUEUE, RUN_ID, Script, put, write_week
 

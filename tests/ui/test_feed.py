@@ -13,9 +13,9 @@ from airflow_volcano import compat
 from airflow_volcano.diagnosis.cause import Cause
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.records import JobUpdate
-from airflow_volcano.ui import reporter
-from airflow_volcano.ui.feed import ViewPublisher
-from airflow_volcano.ui.view import LOG_MARK, unpack
+from airflow_volcano.store.publisher import ViewPublisher
+from airflow_volcano.store.view import LOG_MARK, unpack
+from airflow_volcano.task import reporter
 from tests.diagnosis.scene import Scene, running
 from tests.rig.tasks import TaskInstance
 

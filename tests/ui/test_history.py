@@ -8,7 +8,7 @@ import pytest
 from airflow_volcano.diagnosis.cause import Fault
 from airflow_volcano.lifecycle.history import Restart, Submission, Summary
 from airflow_volcano.lifecycle.records import JobUpdate
-from airflow_volcano.ui.view import LARGEST_PACKED, pack, unpack, view_of
+from airflow_volcano.store.view import LARGEST_PACKED, pack, unpack, view_of
 from tests.diagnosis.scene import START, Scene, exited
 
 LOST = Fault("node-lost", "infrastructure", "a-worker-1", "gpu-1", at=START + 100)

@@ -18,8 +18,8 @@ from sqlalchemy.orm import scoped_session, sessionmaker
 
 from airflow_volcano.cli import main
 from airflow_volcano.lifecycle.records import JobRef
-from airflow_volcano.ui import ledger
-from airflow_volcano.ui.reporter import Reporter
+from airflow_volcano.store import usage as ledger
+from airflow_volcano.task.reporter import Reporter
 from tests.rig.objects import vcjob
 from tests.rig.tasks import TaskInstance
 from tests.ui.week import DAY, HOUR, ODD_QUEUE, RUN_ID, Script, job, put, write_week

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from airflow_volcano.lifecycle.records import JobUpdate
-from airflow_volcano.ui.view import pack, unpack, view_of
+from airflow_volcano.store.view import pack, unpack, view_of
 from tests.diagnosis.replay import CURRENT, OLD, Replay, load
 from tests.diagnosis.scene import START, Scene, exited, queue, running, stuck
 

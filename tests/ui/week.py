@@ -10,7 +10,7 @@ from sqlalchemy import insert
 
 from airflow_volcano.diagnosis.cause import Fault
 from airflow_volcano.lifecycle.history import Restart, Submission
-from airflow_volcano.ui.drafts import DraftWriter
+from airflow_volcano.store.drafts import DraftWriter
 
 HOUR, DAY = 3600, 86400
 RUN_ID = "manual__2026-01-31T00:00:00+00:00"

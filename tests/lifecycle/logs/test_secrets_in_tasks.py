@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from airflow_volcano import Role, VolcanoJobOperator, compat
-from airflow_volcano.ui.view import unpack, view_key
+from airflow_volcano.store.view import unpack, view_key
 from tests.lifecycle.logs.test_secrets import TELLTALE, a_secret
 from tests.rig.jobs import role, vcjob
 from tests.rig.tasks import Try

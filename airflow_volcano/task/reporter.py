@@ -21,10 +21,10 @@ from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.history import JobRecord, Submission
 from airflow_volcano.lifecycle.records import Event, FailedCleanup, JobRef, JobUpdate, Outcome, log_to
 from airflow_volcano.spec.identity import Identity
+from airflow_volcano.store.drafts import DraftWriter, has_database
+from airflow_volcano.store.publisher import ViewPublisher
+from airflow_volcano.store.view import LOG_MARK, view_key
 from airflow_volcano.timeouts import within
-from airflow_volcano.ui.drafts import DraftWriter, has_database
-from airflow_volcano.ui.feed import ViewPublisher
-from airflow_volcano.ui.view import LOG_MARK, view_key
 
 HAND_OVER_SECONDS = 5
 
@@ -115,7 +115,7 @@ class Reporter:
             if has_database(self._ti):
                 # Airflow 2 has no API server to do it.
                 with self._harmlessly("file the usage records of earlier tries"):
-                    from airflow_volcano.ui.ledger import file_drafts
+                    from airflow_volcano.store.usage import file_drafts
 
                     file_drafts()
 

@@ -14,8 +14,8 @@ from airflow.utils.log.log_reader import TaskLogReader
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from airflow_volcano.ui.place import TaskAddress
-from airflow_volcano.ui.view import LOG_MARK, view_key
+from airflow_volcano.store.place import TaskAddress
+from airflow_volcano.store.view import LOG_MARK, view_key
 
 try:
     from airflow.models.task_state_store import TaskStateStoreModel

@@ -27,7 +27,7 @@ from sqlalchemy.orm import Session
 
 from airflow_volcano.lifecycle.admin.usage import Usage
 from airflow_volcano.lifecycle.admin.usage_record import Draft, UsageRecord
-from airflow_volcano.ui.drafts import PREFIX
+from airflow_volcano.store.drafts import PREFIX
 
 EVENT = "volcano_usage"
 _GOOD = ("success", "skipped")

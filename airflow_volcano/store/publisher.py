@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from airflow_volcano import compat
 from airflow_volcano.lifecycle.records import Emit, JobUpdate, warning
-from airflow_volcano.ui.view import View, pack, view_of
+from airflow_volcano.store.view import View, pack, view_of
 
 #: The least time between two views of a job. It grows by a second for every 250 pods.
 PAUSE_SECONDS = 2.0

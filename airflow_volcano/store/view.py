@@ -23,8 +23,8 @@ from airflow_volcano.diagnosis.evidence import Snapshot
 from airflow_volcano.diagnosis.wording import amount, verbatim
 from airflow_volcano.kinds.roster import ENDED, Fate, Member
 from airflow_volcano.lifecycle.records import JobUpdate
-from airflow_volcano.ui.history import HistoryRow, Totals, rows_of, totals_of
-from airflow_volcano.ui.place import PlaceInLine, place_of
+from airflow_volcano.store.history import HistoryRow, Totals, rows_of, totals_of
+from airflow_volcano.store.place import PlaceInLine, place_of
 
 FORMAT = 1
 MOST_PODS = 1000

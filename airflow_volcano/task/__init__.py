@@ -1,0 +1,1 @@
+"""A try inside Airflow."""
