@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -15,7 +14,6 @@ from airflow_volcano.spec.quoting import quoted
 
 Obj = dict[str, Any]
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,15 +68,13 @@ def _parse(text: str | bytes, file: Path | None) -> Obj:
 
 
 def _current_context(documents: Iterable[Obj], like_kubectl: bool) -> str:
-    """kubectl takes the first file's. The kubernetes client, and so the pod operator, takes the last's."""
+    """kubectl takes the first file's and the pod operator the last's, so a task takes neither."""
     names: list[str] = [each["current-context"] for each in documents if each.get("current-context")]
     if not names:
         raise ValueError("it has no current-context. Set one, or name a context")
-    if names[0] != names[-1] and not like_kubectl:
-        log.warning(
-            "The kubeconfig files differ in their current-context. Tasks use the last, %r, but kubectl and "
-            "airflow-volcano use the first, %r. Set cluster_context in the connection to choose one.",
-            names[-1],
-            names[0],
+    if len(set(names)) > 1 and not like_kubectl:
+        raise ValueError(
+            f"its files name different current contexts, {' and '.join(map(quoted, dict.fromkeys(names)))}. "
+            "Choose one with cluster_context, in the connection or on the task"
         )
-    return names[0 if like_kubectl else -1]
+    return names[0]

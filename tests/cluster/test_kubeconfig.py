@@ -61,15 +61,14 @@ def files(tmp_path, monkeypatch):
     return files
 
 
-def test_a_task_takes_the_last_current_context_and_warns_that_kubectl_does_not(files, caplog):
-    files(config("east"), config("west"))
+def test_a_task_refuses_files_with_different_current_contexts_until_one_is_chosen(files):
+    files(config("east"), config("west"), config("east"))
+    with pytest.raises(
+        CredentialsError, match=r"contexts, 'east' and 'west'\. Choose one with cluster_context"
+    ):
+        load(Access())
+    assert load(Access(context="west")).server == "https://west.invalid"
     assert load(Access(like_kubectl=True)).server == "https://east.invalid"
-    assert load(Access(context="east")).server == "https://east.invalid"
-    assert caplog.messages == []
-    assert load(Access()).server == "https://west.invalid"
-    (warning,) = caplog.messages
-    assert "the last, 'west'" in warning
-    assert "the first, 'east'" in warning
 
 
 @pytest.mark.parametrize("like_kubectl", [True, False])

@@ -6,6 +6,7 @@ import pytest
 import yaml
 from kubernetes.client import V1ObjectMeta
 
+from airflow_volcano.errors import SpecError
 from airflow_volcano.spec.limits import MAX_DEPTH, MAX_SIZE
 from airflow_volcano.spec.parse.load import decode, is_path, parse, read_text
 from tests.spec.samples import PLAIN, container, env, from_manifest, load, refusal, tasks, typed
@@ -19,46 +20,37 @@ def test_files_as_people_save_them_give_the_same_job(name):
 
 
 @pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "cp1252"]
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]
 )
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-def test_any_encoding_and_line_ending_is_read(tmp_path, encoding, newline):
+def test_any_unicode_encoding_and_line_ending_is_read(tmp_path, encoding, newline):
     text = PLAIN.replace("echo tally", "echo Größe café")
     (tmp_path / "job").write_bytes(text.replace("\n", newline).encode(encoding))
     assert read_text(tmp_path / "job") == text
 
 
 @pytest.mark.parametrize(
-    ("words", "encoding", "named"),
+    "data",
     [
-        *((words, "cp1252", "cp1252") for words in ("año señor", "Ångström", "créé", "“crème” à 5 €")),
-        ("统计任务", "gbk", "gb18030"),
+        "a: 1\r\nb: 2\r\nc: Dvořák\r\n".encode("cp1250"),
+        "a: 1\rb: 2\rc: créé\r".encode("mac_roman"),
+        "a: 1\nb: 2\nc: 统计任务\n".encode("gbk"),
+        "a: é\nb: 2\n".encode("utf-8-sig") + "c: año\n".encode("cp1252"),
+        "a: 1\nb: 2\nc: 3".encode("utf-16")[:-1],
+        "a: 1\nb: 2\nc: 3".encode("utf-32")[:-1],
     ],
 )
-def test_a_guessed_encoding_is_named_in_a_warning(caplog, words, encoding, named):
-    text = PLAIN.replace("echo tally", f"echo {words}")
-    assert decode(text.encode(encoding), "job.yaml") == text
-    assert f"job.yaml is not UTF-8, so its encoding is a guess: {named}" in caplog.text
-
-
-@pytest.mark.parametrize(("words", "encoding"), [("Dvořák", "cp1250"), ("Привет мир", "cp1251")])
-def test_a_file_that_two_code_pages_could_explain_is_not_read_in_silence(caplog, words, encoding):
-    decode(PLAIN.replace("echo tally", f"echo {words}").encode(encoding), "job.yaml")
-    assert "its encoding is a guess" in caplog.text
+def test_any_other_encoding_is_refused_with_the_line_and_the_remedy(data):
+    with pytest.raises(SpecError, match=r"job\.yaml, line 3: this is not UTF-8.*Save the file as UTF-8"):
+        decode(data, "job.yaml")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize(
     "text", ["", PLAIN, "a: é", "a: \u200b\xa0", "a: " + "▓░" * 300, "# coding: cp1252 é"]
 )
-def test_unicode_is_never_guessed_at(caplog, text, encoding):
+def test_unicode_is_read_as_written(text, encoding):
     assert decode(text.encode(encoding), "job.yaml") == text
-    assert not caplog.records
-
-
-@pytest.mark.parametrize("comment", ["안녕하세요".encode("cp949"), bytes(range(128, 256))])
-def test_any_code_page_passes_in_a_comment(comment):
-    assert parse(decode(b"# " + comment + b"\n" + PLAIN.encode(), "job.yaml")) == [JOB]
 
 
 def test_a_file_that_cannot_be_read_is_named(tmp_path):

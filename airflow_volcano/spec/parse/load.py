@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import logging
+import json
 import os
 import re
-from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
-from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec import Obj
@@ -17,18 +15,11 @@ from airflow_volcano.spec.limits import MAX_SIZE, too_large
 from airflow_volcano.spec.parse.scalars import LATER, is_null, normalise, words
 from airflow_volcano.spec.quoting import quoted
 
-if TYPE_CHECKING:
-    from charset_normalizer import CharsetMatch
-
-#: The commonest first. A manifest has too few letters outside ASCII to tell a hundred code pages apart.
-_ENCODINGS = [
-    *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"),
-    *("cp1252", "gb18030", "cp1251", "cp1250", "cp932", "mac_roman"),
-]
 _SERVER_SET = words("""
     creationTimestamp deletionGracePeriodSeconds deletionTimestamp generation managedFields resourceVersion
     selfLink uid
 """)
+_LINE_END = re.compile(r"\r\n?|\n")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -53,22 +44,16 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 
 def decode(data: bytes, origin: str) -> str:
-    """Text from a file of any encoding, with plain line ends. Warns if the encoding is a guess."""
-    from charset_normalizer import from_bytes
-
+    """Text with plain line ends, from UTF-8, UTF-16 or UTF-32: the encodings of YAML and JSON."""
     if len(data) > MAX_SIZE:
         raise too_large(origin)
-    readings = from_bytes(
-        data.removeprefix(BOM_UTF8), cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False
-    )
-    best = min(readings, key=_unlikeliness)
-    if best.encoding != "utf_8" and not best.bom:
-        logging.getLogger(__name__).warning(
-            "%s is not UTF-8, so its encoding is a guess: %s. If a letter comes out wrong, save it as UTF-8.",
-            origin,
-            min(best.could_be_from_charset, key=_ENCODINGS.index),
-        )
-    return str(best).replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        return _LINE_END.sub("\n", data.decode(json.detect_encoding(data)))
+    except UnicodeDecodeError as error:
+        line = len(_LINE_END.split(error.object[: error.start].decode(error.encoding)))
+        raise SpecError(
+            f"{origin}, line {line}: this is not UTF-8, UTF-16 or UTF-32 text. Save the file as UTF-8."
+        ) from None
 
 
 def parse(
@@ -86,14 +71,6 @@ def parse(
     if not objects:
         raise SpecError(f"{origin} is empty")
     return objects
-
-
-def _unlikeliness(reading: CharsetMatch) -> tuple[bool, float, int]:
-    """The library's own order puts a code page before UTF-8 with odd signs, and breaks ties by name."""
-    certain = reading.bom or (reading.encoding == "utf_8" and b"\0" not in reading.raw[:4])
-    rank = min(_ENCODINGS.index(name) for name in reading.could_be_from_charset)
-    # Most pairs of Western letters are also a Chinese or a Russian word.
-    return not certain, reading.chaos - 0.04 * ("cp1252" in reading.could_be_from_charset), rank
 
 
 def _objects(value: Any, origin: str) -> Iterator[Obj]:
