@@ -24,11 +24,3 @@ _ORDER = ("values", "result", "stacks", "dump", "stopping", "install", "call")
 
 def modules() -> dict[str, str]:
     return {name: (files("airflow_volcano.runtime") / f"{name}.py").read_text("utf-8") for name in _ORDER}
-
-
-def hashed_program() -> str:
-    """Stands in for the program while a job's spec hash is taken, and never runs.
-
-    The hash is a stored format, and this is the text that it was first taken of. Never edit the file.
-    """
-    return (files("airflow_volcano.decorators") / "hashed_program.txt").read_text("utf-8")

@@ -31,7 +31,7 @@ _TORCHRUN_GRACE, _TORCHRUN_SECONDS = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT", 30
 class Call:
     """A function and all that it is given, as JSON."""
 
-    #: What makes it the same work in every try. This text is a stored format.
+    #: What makes it the same work in every try. The job's spec hash covers this text.
     hashed: str
     #: What the pods get.
     sent: str
@@ -75,13 +75,12 @@ def _parts(text: str) -> dict[str, str]:
     return {f"{runtime.CALL}{number}": text[start : start + _PART] for number, start in enumerate(starts)}
 
 
-def install(job: Obj, call: Call, *, python: Sequence[str], spared: Collection[str], result: bool) -> None:
+def install(job: Obj, call: Call, *, python: Sequence[str], spared: Collection[str]) -> None:
     """Make the call the command of each role's first container, except in the roles that are `spared`.
 
-    This is the job as it is hashed. It can't run until `complete` has been called.
+    This is the job as it is hashed. It holds nothing of our program, so a release can change that freely.
     """
-    leader = vcjob.leader_role(job)
-    if leader in spared:
+    if (leader := vcjob.leader_role(job)) in spared:
         raise SpecError(f"roles: {leader} holds rank 0, so it runs the function and can't have cmds.")
     tasks = [task for task in job["spec"]["tasks"] if task["name"] not in spared]
     room = LARGEST_CALL // len(tasks)
@@ -91,32 +90,32 @@ def install(job: Obj, call: Call, *, python: Sequence[str], spared: Collection[s
             f"this job has room for {room:,}. Put the data in storage and pass its address."
         )
     for task in tasks:
+        container = task["template"]["spec"]["containers"][0]
+        container["command"], container["args"] = list(python), []
+        container.setdefault("env", []).extend(_entries(_parts(call.hashed)))
+
+
+def complete(job: Obj, call: Call, *, result: bool) -> None:
+    """Once the job is hashed, put in the program, its settings and the whole of the call."""
+    shared = {**_parts(call.sent), program.MODULES: _as_variable(program.modules())}
+    leader = vcjob.leader_role(job)
+    for task in job["spec"]["tasks"]:
         pod = task["template"]["spec"]
         container = pod["containers"][0]
-        container["command"], container["args"] = list(python), ["-u", "-c", program.hashed_program()]
-        variables = _parts(call.hashed)
-        variables[runtime.MESSAGE_FILE] = container.get("terminationMessagePath", MESSAGE_PATH)
-        env = container.setdefault("env", [])
-        if result and task["name"] == leader:
-            variables[runtime.ROOM] = str(message_room(pod))
-            env.append({"name": runtime.POD, "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}})
-        env += [{"name": name, "value": value} for name, value in variables.items()]
-
-
-def complete(pod_templates: Sequence[Obj], call: Call) -> None:
-    """Once the job is hashed, put in today's program and the whole of the call."""
-    stand_in = ["-u", "-c", program.hashed_program()]
-    shared = {**_parts(call.sent), program.MODULES: _as_variable(program.modules())}
-    for pod in (template["spec"] for template in pod_templates):
-        container = pod["containers"][0]
-        if container.get("args") != stand_in:
+        env = [each for each in container.get("env", ()) if not each["name"].startswith(runtime.CALL)]
+        if env == container.get("env", []):
             continue
-        container["args"] = ["-u", "-c", program.LOADER]
-        env = [variable for variable in container["env"] if not variable["name"].startswith(runtime.CALL)]
-        added = dict(shared)
+        added = {**shared, runtime.MESSAGE_FILE: container.get("terminationMessagePath", MESSAGE_PATH)}
+        if result and task["name"] == leader:
+            added[runtime.ROOM] = str(message_room(pod))
+            env.append({"name": runtime.POD, "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}})
         if container.get("workingDir"):
             added[runtime.KEEP_DIRECTORY] = "true"
         grace = as_integer(pod.get("terminationGracePeriodSeconds")) or 0
         if grace > _TORCHRUN_SECONDS and all(variable["name"] != _TORCHRUN_GRACE for variable in env):
             added[_TORCHRUN_GRACE] = str(grace)
-        container["env"] = env + [{"name": name, "value": value} for name, value in added.items()]
+        container["args"], container["env"] = ["-u", "-c", program.LOADER], env + _entries(added)
+
+
+def _entries(variables: Mapping[str, str]) -> list[Obj]:
+    return [{"name": name, "value": value} for name, value in variables.items()]

@@ -105,12 +105,11 @@ class VolcanoFunctionOperator(compat.DecoratedOperator, VolcanoJobOperator):
             self._call,
             python=[str(word) for word in self.python_command],
             spared={role.name for role in map(Role.of, self.roles or ()) if role.cmds or role.arguments},
-            result=self.do_xcom_push,
         )
         return bundle
 
     def after_naming(self, job: Obj) -> None:
-        transport.complete(self.pod_templates(job), self._call)
+        transport.complete(job, self._call, result=self.do_xcom_push)
         super().after_naming(job)
 
     def read_result(self, hook: VolcanoHook, ref: JobRef, outcome: Outcome) -> Any:

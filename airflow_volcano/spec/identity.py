@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
+from enum import Enum
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec import Obj
@@ -19,6 +20,9 @@ MANAGER = "airflow-volcano"
 INSTANCE = f"{PREFIX}instance"
 TASK_INSTANCE = f"{PREFIX}task-instance"
 SPEC_HASH = f"{PREFIX}spec-hash"
+SPEC_HASH_FORMAT = f"{PREFIX}spec-hash-format"
+#: Raise it when the same arguments give another hash. The first format had no annotation.
+HASH_FORMAT = "2"
 FIXED_NAME = f"{PREFIX}fixed-name"
 #: Lists the containers that do the work, so that injected ones can be told apart.
 CONTAINERS = f"{PREFIX}containers"
@@ -136,10 +140,27 @@ def stamp(
         document["metadata"]["namespace"] = namespace
     job["metadata"].pop("generateName", None)
     job["metadata"]["name"] = final_name
-    job["metadata"]["annotations"][SPEC_HASH] = spec_hash
+    job["metadata"]["annotations"] |= {SPEC_HASH: spec_hash, SPEC_HASH_FORMAT: HASH_FORMAT}
     if fixed:
         job["metadata"]["annotations"][FIXED_NAME] = "true"
     return replace(bundle, job=job, companions=companions, notes=(*bundle.notes, *notes))
+
+
+class SpecMatch(Enum):
+    """Whether two jobs come from the same arguments, as far as their hashes tell."""
+
+    SAME = "same"
+    DIFFERENT = "different"
+    #: Releases that build or hash a job in different ways stamped them.
+    UNKNOWN = "unknown"
+
+    @classmethod
+    def of(cls, one: Mapping[str, str], other: Mapping[str, str]) -> SpecMatch:
+        """From their annotations, given without the prefix."""
+        if one.get("spec-hash") == other.get("spec-hash"):
+            return cls.SAME
+        comparable = one.get("spec-hash-format") == other.get("spec-hash-format")
+        return cls.DIFFERENT if comparable else cls.UNKNOWN
 
 
 def forget_earlier_stamp(metadata: Obj) -> None:

@@ -1,12 +1,13 @@
-"""A retry adopts an earlier job only if its spec hash is the same, whichever version submitted it."""
+"""A retry replaces an earlier job whose spec hash differs, so within a format a call keeps its hash."""
 
 import datetime
 
 import pytest
 
 from airflow_volcano import Role, compat
+from airflow_volcano.decorators import program
 from airflow_volcano.operators.prepare import prepare
-from airflow_volcano.spec.identity import SPEC_HASH
+from airflow_volcano.spec.identity import HASH_FORMAT, SPEC_HASH
 from tests.rig.tasks import TaskInstance
 
 SOURCE = "def train(data, ds=None, rate=1, **context):\n    return f'${data}'\n"
@@ -31,21 +32,28 @@ def spec_hash(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("data", "arguments", "released"),
+    ("data", "arguments", "pinned"),
     [
-        (1, {}, "qo3iutk5ehnzeziumnxjaaz6bn7hz3ld"),
+        (1, {}, "3k4ah6mdxteohd7cjcjzmtbe76ybaqz5"),
         (
             {"é$": (1, [2.5, None]), 3: range(2), None: "\ud800"},
             {"do_xcom_push": False},
-            "acsf5gk6ujcxwklauwu5l7656n3hdpql",
+            "vmlnbduvfrmjc54c7y4pay3pz6bggyrl",
         ),
-        ("x" * 250_000, {"framework": "pytorch", "replicas": 3}, "2bydvojzyst6yahrztbtmwwzvbsudyji"),
-        (True, {"roles": [Role("main"), Role("aide", cmds=["true"])]}, "ssrd7n67dd56w7tksmfihtowcecpjad2"),
+        ("x" * 250_000, {"framework": "pytorch", "replicas": 3}, "slgik43u75c6ryqbjny6s3iagsk6kkii"),
+        (True, {"roles": [Role("main"), Role("aide", cmds=["true"])]}, "jp6pxbfqrrfo2tqwtmyyd4fofmtajqps"),
     ],
     ids=["plain", "awkward", "large", "roles"],
 )
-def test_a_call_has_the_hash_that_the_first_release_gave_it(spec_hash, data, arguments, released):
-    assert spec_hash(data, **arguments) == released
+def test_a_call_has_the_hash_of_this_format(spec_hash, data, arguments, pinned):
+    assert (HASH_FORMAT, spec_hash(data, **arguments)) == ("2", pinned), "raise HASH_FORMAT, and pin again"
+
+
+def test_the_program_is_not_hashed(spec_hash, monkeypatch):
+    before = spec_hash(1)
+    monkeypatch.setattr(program, "LOADER", "pass")
+    monkeypatch.setattr(program, "modules", dict)
+    assert spec_hash(1) == before
 
 
 def test_the_hash_is_the_same_in_every_try_and_for_any_order_of_a_set(spec_hash):

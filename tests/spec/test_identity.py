@@ -7,7 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_volcano.kinds.vcjob.manifest import pod_templates
-from airflow_volcano.spec.identity import FIXED_NAME, PREFIX, SPEC_HASH, TASK_INSTANCE, Identity
+from airflow_volcano.spec.identity import (
+    FIXED_NAME,
+    PREFIX,
+    SPEC_HASH,
+    SPEC_HASH_FORMAT,
+    TASK_INSTANCE,
+    Identity,
+)
 from airflow_volcano.spec.names import label_value
 from airflow_volcano.spec.parse.load import parse
 from airflow_volcano.spec.roles import Role
@@ -209,7 +216,7 @@ def test_a_label_of_ours_is_refused_unless_we_or_helm_wrote_it():
     exported["metadata"]["annotations"][f"{PREFIX}adopted-by-try"] = "4"
     metadata = stamped(from_manifest(exported)).job["metadata"]
     assert metadata["labels"] == IDENTITY.labels
-    assert metadata["annotations"].keys() == {*IDENTITY.annotations, SPEC_HASH}
+    assert metadata["annotations"].keys() == {*IDENTITY.annotations, SPEC_HASH, SPEC_HASH_FORMAT}
 
 
 def test_a_companion_in_another_namespace_is_refused():

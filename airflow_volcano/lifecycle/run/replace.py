@@ -22,6 +22,7 @@ from airflow_volcano.lifecycle.run.companions import set_owner
 from airflow_volcano.lifecycle.run.recovery import allowed_again
 from airflow_volcano.lifecycle.run.submit import Submitter
 from airflow_volcano.spec.bundle import OWNED, Bundle
+from airflow_volcano.spec.identity import SpecMatch
 from airflow_volcano.spec.pods.additions import avoid_nodes
 
 _CLAIMS = Resource("v1", "PersistentVolumeClaim")
@@ -90,7 +91,7 @@ class Replacer(Submitter):
             return
         if superseded(old.workload.of(raw), self._rules):
             raise VolcanoError(f"A later try of this task has taken job {old} over.")
-        if annotations_of(raw).get("spec-hash") != self._annotations["spec-hash"]:
+        if SpecMatch.of(annotations_of(raw), self._annotations) is SpecMatch.DIFFERENT:
             self._emit(
                 warning("The task's arguments have changed since its last job. The new job has today's.")
             )

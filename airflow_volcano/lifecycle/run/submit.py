@@ -30,11 +30,15 @@ from airflow_volcano.lifecycle.run import companions
 from airflow_volcano.lifecycle.run.preflight import check_priority_classes, check_queue
 from airflow_volcano.lifecycle.sweep.leftovers import ON_FINISH, OUTLIVES_TASK
 from airflow_volcano.spec.bundle import Bundle
-from airflow_volcano.spec.identity import Identity
+from airflow_volcano.spec.identity import Identity, SpecMatch
 from airflow_volcano.timeouts import within
 
 #: How long a retry waits for the moment to mark a job as its own.
 MARK_SECONDS = 60
+_OTHER_HASH_FORMAT = (
+    "Its spec hash has the format of another release of this provider, so it can't be compared with today's "
+    "arguments. If you have changed them and want a new job, clear the task."
+)
 
 
 class Submitter:
@@ -134,6 +138,8 @@ class Submitter:
                 continue
             adopted = ref
             self._emit(Note(f"Adopted job {ref} (uid {ref.uid}) from an earlier try. It is {job.phase}."))
+            if SpecMatch.of(job.annotations, self._annotations) is SpecMatch.UNKNOWN:
+                self._emit(warning(_OTHER_HASH_FORMAT))
             with suppress(ForbiddenError):
                 async for _ in rounds(MARK_SECONDS):
                     if await annotate(self._client, ref, ADOPTED_BY, str(self._identity.try_number)):
@@ -151,7 +157,7 @@ class Submitter:
             return "the task was cleared, since that try had no retry left"
         if theirs.try_number >= ours.try_number and theirs != ours:
             return "it is from an earlier DAG run with the same id"
-        if job.annotations.get("spec-hash") != self._annotations["spec-hash"]:
+        if SpecMatch.of(job.annotations, self._annotations) is SpecMatch.DIFFERENT:
             return "its spec differs"
         verdict = JobRecord.read(job).verdict or job.judge(
             await read_roster(self._client, ref, job), self._tolerance

@@ -2,6 +2,7 @@
 
 import pytest
 
+from airflow_volcano.spec.identity import SPEC_HASH, SPEC_HASH_FORMAT
 from tests.rig.cluster import wait_until
 from tests.rig.jobs import FOREVER, phase_of, role, running_pods, vcjob
 
@@ -31,6 +32,20 @@ def test_a_retry_adopts_the_live_job(orphan, start, gate, proxy):
     retry.result()
     assert retry.xcom["job_uid"] == first.xcom["job_uid"]
     assert len(proxy.seen("POST", "/jobs$")) == 1
+
+
+def test_a_retry_adopts_a_job_whose_hash_has_an_older_format_and_says_so(
+    orphan, start, gate, cluster, namespace
+):
+    first = orphan("echo once", env_vars=gate.env)
+    released = {SPEC_HASH: "rsx3k5x73nr36aeq4z3nkobw2ja3zfpl", SPEC_HASH_FORMAT: None}
+    cluster.patch("jobs", first.job_name(), namespace, {"metadata": {"annotations": released}})
+    retry = start("echo once", RETRY, env_vars=gate.env)
+    retry.wait_for("the format of another release")
+    gate.open()
+
+    retry.result()
+    assert retry.xcom["job_uid"] == first.xcom["job_uid"]
 
 
 def test_a_retry_uses_the_result_of_a_job_that_succeeded(orphan, start_deferred, gate, cluster, namespace):
