@@ -9,8 +9,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
-from airflow_volcano.lifecycle.records import Rules
-from airflow_volcano.triggers.job import plain
+from airflow_volcano.lifecycle.records import Rules, plain
 from benchmarks.triggerer import Installation
 from benchmarks.world import World, each
 from tests.rig.apiserver import ApiServer

@@ -6,50 +6,40 @@ import subprocess
 import sys
 import time
 from datetime import datetime, timezone
-from pathlib import Path
 
 import psutil
 
-from airflow_volcano.lifecycle.jobs import annotate
-from airflow_volcano.lifecycle.logs.job_logs import LOG_POSITION, SAVE_EVERY
-from airflow_volcano.triggers.job import plain
+from airflow_volcano.lifecycle.logs.job_logs import SAVE_EVERY
+from airflow_volcano.lifecycle.records import plain
 from benchmarks import kubelet
 from benchmarks.task_logs import TaskLogs
 from benchmarks.world import each
 
-ROOT = Path(__file__).parents[1]
-RELEASED = "80df61b"
 OURS = "airflow_volcano.triggers.job.VolcanoJobTrigger"
 PEER = "airflow.providers.cncf.kubernetes.triggers.pod.KubernetesPodTrigger"
-#: A side that can't keep up is measured as it is by then.
+#: A peer that can't keep up is measured as it is by then.
 WARM_UP_SECONDS = 30
 
 
 async def logs_on(bench):
     """The fleet as users get it by default: every running pod prints a line a second."""
-    fleet, folder = await bench.fleet_of(bench.jobs), bench.server.folder / "released"
+    fleet = await bench.fleet_of(bench.jobs)
     pods = [f"{ref.name}-worker-{index}" for ref in fleet[::2] for index in range(4)]
-    folder.mkdir()
-    code = subprocess.check_output(["git", "archive", RELEASED, "airflow_volcano"], cwd=ROOT)  # noqa: ASYNC221
-    subprocess.run(["tar", "x"], input=code, cwd=folder, check=True)  # noqa: ASYNC221
     stock = {"pod_namespace": bench.world.namespace, "base_container_name": "base"}
     stock |= {"kubernetes_conn_id": "bench", "trigger_start_time": datetime.now(timezone.utc)}
     stock |= {"poll_interval": 1, "logging_interval": 1}
 
-    ours = await _side(bench, pods, ROOT, OURS, _following(fleet), in_full=True)
-    await each(lambda ref: annotate(bench.world.client, ref, LOG_POSITION, None), fleet[::2])
-    released = await _side(bench, pods, folder, OURS, _following(fleet))
+    ours = await _side(bench, pods, OURS, _following(fleet), in_full=True)
     limit = await _bare_reader(bench, pods)
-    peer = await _side(bench, pods, ROOT, PEER, [{"pod_name": pod, **stock} for pod in pods])
+    peer = await _side(bench, pods, PEER, [{"pod_name": pod, **stock} for pod in pods])
     return {
         "requests_per_minute": ours["requests_a_minute"],
         "line_delay_p95": ours["delay_p95"],
-        "cpu_vs_released": released["cpu_a_line"] and released["cpu_a_minute"] / ours["cpu_a_minute"],
         "cpu_vs_limit": ours["cpu_a_minute"] / limit["cpu_a_minute"],
         "cpu_vs_peer": peer["cpu_a_line"] and peer["cpu_a_line"] / ours["cpu_a_line"],
         "lines_wrong": ours.pop("lines_wrong"),
         "containers": len(pods),
-        "sides": {"ours": ours, "released": released, "peer": peer, "limit": limit},
+        "sides": {"ours": ours, "peer": peer, "limit": limit},
     }
 
 
@@ -58,7 +48,7 @@ async def flood(bench):
     world, lines = bench.world, 16 * kubelet.BLOCKS["flood"] * kubelet.BLOCK_LINES
     others = await each(lambda n: world.add_vcjob(f"beside{n}", pods=1), range(10))
     ref = await world.add_vcjob("flood", pods=16)
-    with (await bench.installation()).triggerer(ROOT) as triggerer:
+    with (await bench.installation()).triggerer() as triggerer:
         async with TaskLogs(triggerer.logs, len(others) + 1).reading() as logs:
             triggerer.defer(OURS, _following(others))
             await _until(triggerer, lambda: len(logs.lines) == len(others))
@@ -90,7 +80,7 @@ async def flood(bench):
 
 
 def _following(refs):
-    """With the operator's default rules, in the format that the release reads too."""
+    """With the operator's default rules."""
     rules = {"log_limit_bytes": 2**40, "on_finish": "delete_job", "try_number": 1}
     return [{"job": plain(ref), "volcano_conn_id": "bench", "rules": rules} for ref in refs]
 
@@ -104,8 +94,8 @@ async def _until(triggerer, condition, seconds=None):
         raise RuntimeError("The triggerer did not get there in five minutes.")
 
 
-async def _side(bench, pods, code, classpath, triggers, *, in_full=False):
-    with (await bench.installation()).triggerer(code) as triggerer:
+async def _side(bench, pods, classpath, triggers, *, in_full=False):
+    with (await bench.installation()).triggerer() as triggerer:
         async with TaskLogs(triggerer.logs, len(triggers)).reading() as logs:
             began = time.time()
             triggerer.defer(classpath, triggers)

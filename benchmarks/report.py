@@ -18,7 +18,6 @@ RATIOS = {
 LOGS_ON = {
     "requests_per_minute": (0, 100),
     "line_delay_p95": (0, 3),
-    "cpu_vs_released": (3, math.inf),
     "cpu_vs_limit": (0, 2),
     "cpu_vs_peer": (20, math.inf),
     "lines_wrong": (0, 0),

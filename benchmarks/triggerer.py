@@ -12,8 +12,10 @@ from contextlib import closing, contextmanager, suppress
 import psutil
 from airflow.sdk.serde import serialize
 
+from airflow_volcano import compat
 from airflow_volcano.cli.local_airflow import LocalAirflow
 
+INDEX, XCOMS = ("region_index", "xcom_v2") if compat.AIRFLOW >= (3, 4) else ("map_index", "xcom")
 DAG = """
 from airflow.sdk import DAG, BaseOperator
 
@@ -46,12 +48,12 @@ class Installation:
             yield database
 
     @contextmanager
-    def triggerer(self, code):
-        """`code` is the folder that has the provider."""
+    def triggerer(self):
         command = [sys.executable, "-m", "airflow", "triggerer", "--skip-serve-logs"]
         with (self.home / "triggerer.log").open("wb") as log:
-            env = {**self._env, "PYTHONPATH": str(code)}
-            process = psutil.Popen(command, env=env, cwd=self.home, stdout=log, stderr=subprocess.STDOUT)
+            process = psutil.Popen(
+                command, env=self._env, cwd=self.home, stdout=log, stderr=subprocess.STDOUT
+            )
         try:
             yield Triggerer(self, process)
         finally:
@@ -61,7 +63,7 @@ class Installation:
             process.wait()
             shutil.rmtree(self.home / "logs/dag_id=bench", ignore_errors=True)
             with self.database() as database:
-                for table in ("task_instance", "trigger", "job", "xcom"):
+                for table in ("task_instance", "trigger", "job", XCOMS):
                     database.execute(f'DELETE FROM "{table}"')
 
 
@@ -78,7 +80,7 @@ class Triggerer:
                     'INSERT INTO "trigger" (classpath, kwargs, created_date) VALUES (?, ?, datetime())',
                     (classpath, json.dumps(serialize(each))),
                 )
-                row = {**self._installation.template, "id": uuid.uuid4().hex, "map_index": self._deferred}
+                row = {**self._installation.template, "id": uuid.uuid4().hex, INDEX: self._deferred}
                 row |= {"state": "deferred", "try_number": 1, "trigger_id": trigger.lastrowid}
                 columns, values = ", ".join(f'"{name}"' for name in row), ", ".join("?" * len(row))
                 database.execute(f"INSERT INTO task_instance ({columns}) VALUES ({values})", [*row.values()])
@@ -90,7 +92,7 @@ class Triggerer:
 
     def views(self):
         """How many jobs have written what the tab shows."""
-        return self._count("xcom")
+        return self._count(XCOMS)
 
     def _count(self, rows):
         with self._installation.database() as database:
