@@ -59,10 +59,10 @@ def _read(seconds: float) -> Usage:
     os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "CRITICAL")
     from sqlalchemy.exc import SQLAlchemyError
 
-    from airflow_volcano.store import usage as ledger
+    from airflow_volcano.store.usage import read_usage
 
     try:
-        return ledger.usage(seconds)
+        return read_usage(seconds)
     except SQLAlchemyError as error:
         cause = str(getattr(error, "orig", error)).partition("\n")[0]
         raise VolcanoError(

@@ -17,14 +17,13 @@ import msgspec
 from airflow import settings
 from airflow.models.crypto import get_fernet
 from airflow.models.log import Log
-from airflow.models.taskinstance import TaskInstance
-from airflow.models.taskinstancehistory import TaskInstanceHistory
 from airflow.models.variable import Variable
 from cryptography.fernet import InvalidToken
 from msgspec.structs import replace
 from sqlalchemy import delete, insert, select, update
 from sqlalchemy.orm import Session
 
+from airflow_volcano.compat import tables
 from airflow_volcano.lifecycle.admin.usage import Usage
 from airflow_volcano.lifecycle.admin.usage_record import Draft, UsageRecord
 from airflow_volcano.store.drafts import PREFIX
@@ -45,7 +44,7 @@ def open_session() -> closing[Session]:
     return closing(Session(settings.engine))
 
 
-def usage(seconds: float, dag_ids: Collection[str] | None = None) -> Usage:
+def read_usage(seconds: float, dag_ids: Collection[str] | None = None) -> Usage:
     """Of the last so many seconds, for these DAGs or for all."""
     running, now = file_drafts(), time.time()
     sums, decode = Usage(max(now - seconds, 0), now), msgspec.json.Decoder(UsageRecord).decode
@@ -115,15 +114,17 @@ def _endings(session: Session, drafts: Sequence[Draft]) -> dict[TryKey, tuple[st
     runs = sorted({(draft.dag_id, draft.run_id) for draft in drafts})
     task_ids = {draft.task_id for draft in drafts}
     found: dict[Any, Any] = {}
-    # A try moves from the first table to the second, so in this order none is missed.
-    for table in (TaskInstance, TaskInstanceHistory):
-        key = (table.dag_id, table.run_id, table.task_id, table.map_index, table.try_number)
-        for first in range(0, len(runs), _BATCH):
-            dag_ids, run_ids = map(set, zip(*runs[first : first + _BATCH], strict=True))
-            query = select(*key, table.state, table.end_date).where(
-                table.dag_id.in_(dag_ids), table.run_id.in_(run_ids), table.task_id.in_(task_ids)
+    tries = tables.tries()
+    for first in range(0, len(runs), _BATCH):
+        dag_ids, run_ids = map(set, zip(*runs[first : first + _BATCH], strict=True))
+        query = select(tries).where(
+            tries.c.dag_id.in_(dag_ids), tries.c.run_id.in_(run_ids), tries.c.task_id.in_(task_ids)
+        )
+        for row in session.connection().execute(query.order_by(tries.c.is_past)):
+            found[row.dag_id, row.run_id, row.task_id, row.map_index, row.try_number] = (
+                row.state,
+                row.end_date,
             )
-            found.update({tuple(row[:5]): (row.state, row.end_date) for row in session.execute(query)})
     return found
 
 

@@ -27,6 +27,7 @@ from airflow_volcano.store.history import HistoryRow, Totals, rows_of, totals_of
 from airflow_volcano.store.place import PlaceInLine, place_of
 
 FORMAT = 1
+VIEW_KEY = "volcano_view_try_"
 MOST_PODS = 1000
 #: Below the 65,535 bytes that Airflow's state store takes without a warning.
 LARGEST_PACKED = 48_000
@@ -105,7 +106,7 @@ class View(Struct):
 
 def view_key(try_number: int) -> str:
     """One for each try, so that a try that hasn't yet heard of its end can't overwrite the next."""
-    return f"volcano_view_try_{try_number}"
+    return f"{VIEW_KEY}{try_number}"
 
 
 def view_of(progress: JobUpdate) -> View:

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from contextlib import suppress
-from typing import Any, Literal, get_args
+from collections.abc import Collection
+from typing import Literal, get_args
 
-from airflow.models.taskinstance import TaskInstance
-from airflow.models.xcom import XComModel
 from msgspec import Struct
-from sqlalchemy import String, cast, literal, select
-from sqlalchemy.orm import Session
+from msgspec.structs import asdict
+from sqlalchemy.engine import Connection
 
-from airflow_volcano.store.view import Share, View, unpack, view_key
-
-#: A deferred task is scheduled and queued again each time that it resumes.
-_LIVE = ("running", "deferred", "scheduled", "queued")
-_ADDRESS = ("dag_id", "task_id", "run_id", "map_index")
+from airflow_volcano.store.place import TaskAddress
+from airflow_volcano.store.tries import live_views
+from airflow_volcano.store.view import Share, View
 
 #: In the order in which they are listed.
 Status = Literal["trouble", "waiting", "starting", "running", "ending"]
@@ -53,10 +47,10 @@ class QueueNow(Struct):
     gangs: list[Gang]
 
 
-def queues_now(session: Session, dag_ids: Collection[str]) -> list[QueueNow]:
+def queues_now(database: Connection, dag_ids: Collection[str]) -> list[QueueNow]:
     """Those with trouble first."""
     by_queue = defaultdict(list)
-    for address, view in _live_views(session, dag_ids):
+    for address, view in live_views(database, dag_ids):
         by_queue[view.queue].append((view, _gang(address, view)))
     queues = []
     for name, members in by_queue.items():
@@ -66,24 +60,7 @@ def queues_now(session: Session, dag_ids: Collection[str]) -> list[QueueNow]:
     return sorted(queues, key=lambda queue: (_order(queue.gangs[0])[0], queue.name))
 
 
-def _live_views(session: Session, dag_ids: Collection[str]) -> Iterator[tuple[Any, View]]:
-    key = literal(view_key(0).removesuffix("0")) + cast(TaskInstance.try_number, String)
-    address = [getattr(TaskInstance, name) for name in _ADDRESS]
-    query = select(XComModel.value, *address).where(
-        *(getattr(XComModel, name) == getattr(TaskInstance, name) for name in _ADDRESS),
-        XComModel.key == key,
-        TaskInstance.state.in_(_LIVE),
-        # A sensor's view is of a job that is not its own.
-        TaskInstance.operator != "VolcanoJobSensor",
-    )
-    for row in session.execute(query):
-        if row.dag_id in dag_ids:
-            # The task's own tab says what is wrong with its view.
-            with suppress(ValueError):
-                yield row, unpack(json.loads(row.value) if isinstance(row.value, str) else row.value)
-
-
-def _gang(address: Any, view: View) -> Gang:
+def _gang(address: TaskAddress, view: View) -> Gang:
     status, cause = _status(view), view.cause
     reason = cause.summary if cause else ""
     if view.succeeded is False:
@@ -92,7 +69,7 @@ def _gang(address: Any, view: View) -> Gang:
     elif status == "trouble" and not cause:
         reason = "Some of its pods have failed."
     return Gang(
-        **{name: getattr(address, name) for name in _ADDRESS},
+        **asdict(address),
         status=status,
         pods=view.size,
         running_pods=view.fates.get("running", 0),

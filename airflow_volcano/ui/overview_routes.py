@@ -11,8 +11,9 @@ from airflow.api_fastapi.core_api import security
 from fastapi import Depends, FastAPI, Query
 from fastapi.responses import HTMLResponse, Response
 
+from airflow_volcano.compat import tables
 from airflow_volcano.lifecycle.admin.usage import DAY, GROUPINGS
-from airflow_volcano.store import usage as ledger
+from airflow_volcano.store.usage import read_usage
 from airflow_volcano.ui.overview import queues_now
 from airflow_volcano.ui.pages import FRAMES_LOG_IN, json_of, page_of, read
 
@@ -41,12 +42,12 @@ def icon() -> Response:
 
 @app.get("/now", dependencies=_MAY_READ)
 def now(dag_ids: ReadableDags) -> Response:
-    with ledger.open_session() as session:
-        return json_of({"now": time(), "queues": queues_now(session, dag_ids)})
+    with tables.snapshot() as database:
+        return json_of({"now": time(), "queues": queues_now(database, dag_ids)})
 
 
 @app.get("/history", dependencies=_MAY_READ)
 def history(dag_ids: ReadableDags, days: Annotated[int, Query(ge=1, le=366)] = 7) -> Response:
-    usage = ledger.usage(days * DAY, dag_ids)
-    tables = {**{grouping: usage.by(grouping) for grouping in GROUPINGS}, "node": usage.nodes}
-    return json_of({"total": usage.total, "days": usage.days, "by": tables, "notes": usage.notes})
+    usage = read_usage(days * DAY, dag_ids)
+    rows = {**{grouping: usage.by(grouping) for grouping in GROUPINGS}, "node": usage.nodes}
+    return json_of({"total": usage.total, "days": usage.days, "by": rows, "notes": usage.notes})

@@ -8,11 +8,12 @@ from typing import Any
 
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from airflow.api_fastapi.core_api import security
-from airflow.utils.session import create_session
 from fastapi import Depends, FastAPI, HTTPException
 from fastapi.responses import HTMLResponse, Response
 
-from airflow_volcano.store.tries import gang_setup_of, refusal_of, stored_view, tries_of
+from airflow_volcano.compat import tables
+from airflow_volcano.store.place import TaskAddress
+from airflow_volcano.store.tries import gang_setup_of, stored_view, tries_of
 from airflow_volcano.store.view import unpack
 from airflow_volcano.ui.pages import FRAMES_LOG_IN, json_of, page_of
 
@@ -36,23 +37,23 @@ def page() -> HTMLResponse:
 def view(dag_id: str, task_id: str, map_index: str, run_id: str, try_number: int | None = None) -> Response:
     # Airflow leaves "{MAP_INDEX}" as it is for a task that isn't mapped.
     index = int(map_index) if re.fullmatch(r"[0-9]{1,9}", map_index) else -1
-    address = {"dag_id": dag_id, "task_id": task_id, "run_id": run_id, "map_index": index}
-    with create_session(scoped=False) as session:
-        tries = tries_of(session, address)
+    task = TaskAddress(dag_id, task_id, run_id, index)
+    with tables.snapshot() as database:
+        tries = tries_of(database, task)
         if (shown := tries.get(max(tries, default=0) if try_number is None else try_number)) is None:
             raise HTTPException(404, "There is no such task instance, or no such try.")
         answer: dict[str, Any] = {
             "now": time(),
             "tries": [{"number": number, "state": each.state} for number, each in tries.items() if number],
-            "try_number": shown.try_number,
+            "try_number": shown.number,
             "state": shown.state,
-            "ended": shown.end_date and shown.end_date.timestamp(),
+            "ended": shown.ended and shown.ended.timestamp(),
         }
         try:
-            stored = stored_view(session, address, shown)
+            stored = stored_view(database, task, shown)
             answer["view"] = None if stored is None else unpack(stored)
             if stored is None:
-                answer |= {"refusal": refusal_of(shown), "gang_setup": gang_setup_of(session, address)}
+                answer["gang_setup"] = gang_setup_of(database, task)
         except ValueError as error:
             answer["problem"] = f"The record of this try can't be read: {error}."
     return json_of(answer)

@@ -4,7 +4,6 @@ import time
 
 from airflow.models.dag import DagModel
 from airflow.models.dagbundle import DagBundleModel
-from airflow.models.xcom import XComModel
 from msgspec.structs import replace
 
 from airflow_volcano.diagnosis.cause import Cause
@@ -13,7 +12,7 @@ from airflow_volcano.store import usage as ledger
 from airflow_volcano.store.place import PlaceInLine
 from airflow_volcano.store.view import pack, view_key, view_of
 from tests.diagnosis.scene import Scene, queue, running
-from tests.ui.week import ODD_QUEUE, RUN_ID, Script, put, write_week
+from tests.ui.week import ODD_QUEUE, Script, put, write_week
 
 GPU = "nvidia.com/gpu"
 MARKUP = "<img src=x onerror=document.title=1><b>bold</b>"
@@ -43,16 +42,7 @@ LIMITS = {
 
 def add_gang(script, dag_id, task_id, shown, map_index=-1, state="deferred"):
     script.task(dag_id, task_id, [(state, None, ())], map_index=map_index)
-    address = {"dag_id": dag_id, "task_id": task_id, "run_id": RUN_ID, "map_index": map_index}
-    put(
-        script.session,
-        XComModel,
-        **address,
-        dag_run_id=script.run(dag_id),
-        key=view_key(1),
-        value=pack(shown),
-    )
-    script.session.commit()
+    script.xcom(dag_id, task_id, view_key(1), pack(shown), map_index)
 
 
 def write_gangs(script):

@@ -3,11 +3,13 @@
 import uuid
 from datetime import datetime, timezone
 
+from airflow.models import import_all_models
 from airflow.models.dagrun import DagRun
 from airflow.models.taskinstance import TaskInstance
-from airflow.models.taskinstancehistory import TaskInstanceHistory
-from sqlalchemy import insert
+from sqlalchemy import insert, null
 
+from airflow_volcano import compat
+from airflow_volcano.compat import tables
 from airflow_volcano.diagnosis.cause import Fault
 from airflow_volcano.lifecycle.history import Restart, Submission
 from airflow_volcano.store.drafts import DraftWriter
@@ -20,13 +22,14 @@ ODD_QUEUE = "=1+1 <img src=x>"
 
 def put(session, table, **values):
     """A row with those of the values that this Airflow has columns for."""
-    columns = table.__table__.columns
-    session.execute(insert(table.__table__).values({k: v for k, v in values.items() if k in columns}))
+    table = getattr(table, "__table__", table)
+    session.execute(insert(table).values({k: v for k, v in values.items() if k in table.columns}))
 
 
 class Script:
     def __init__(self, session):
-        self.session, self._runs = session, {}
+        import_all_models()
+        self.session, self._runs, self._ids = session, {}, {}
 
     def run(self, dag_id):
         if dag_id not in self._runs:
@@ -43,16 +46,31 @@ class Script:
         for number, (state, end, _) in reversed(list(enumerate(tries, 1))):
             row = {**address, "try_number": number, "state": state, "pool": "default_pool", "pool_slots": 1}
             row["end_date"] = end and datetime.fromtimestamp(end, timezone.utc)
-            if number == len(tries):
-                put(self.session, TaskInstance, **row, operator="VolcanoJobOperator")
+            row |= {"region_index": map_index, "operator": "VolcanoJobOperator"}
+            if compat.AIRFLOW >= (3, 4):
+                row["id"] = self._ids[dag_id, task_id, map_index, number] = uuid.uuid4()
+                put(self.session, TaskInstance, **row, working_set=number == len(tries) or null())
+            elif number == len(tries):
+                put(self.session, TaskInstance, **row)
             else:
-                put(self.session, TaskInstanceHistory, **row, task_instance_id=uuid.uuid4())
+                history = TaskInstance.metadata.tables["task_instance_history"]
+                put(self.session, history, **row, task_instance_id=uuid.uuid4())
         self.session.commit()
         for number, (_, _, history) in enumerate(tries, 1):
             writer = DraftWriter(address, number)
             if history:
                 writer.update(queue, history)
                 writer.write()
+
+    def xcom(self, dag_id, task_id, key, value, map_index=-1, try_number=1):
+        row = {"key": key, "value": value, "dag_run_id": self.run(dag_id), "run_id": RUN_ID}
+        row |= {"dag_id": dag_id, "task_id": task_id, "map_index": map_index}
+        if compat.AIRFLOW >= (3, 4):
+            owner = self._ids[dag_id, task_id, map_index, try_number]
+            put(self.session, tables.attempt_xcoms(), **row, task_instance_id=owner)
+        else:
+            put(self.session, TaskInstance.metadata.tables["xcom"], **row)
+        self.session.commit()
 
 
 def job(uid, start, hours, gpus, wait=60, **more):

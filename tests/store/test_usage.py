@@ -8,13 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 
 import pytest
-from airflow import settings
-from airflow.models import import_all_models
-from airflow.models.base import Base
 from airflow.models.log import Log
 from airflow.models.variable import Variable
-from sqlalchemy import create_engine, select
-from sqlalchemy.orm import scoped_session, sessionmaker
+from sqlalchemy import select
 
 from airflow_volcano.cli import main
 from airflow_volcano.lifecycle.records import JobRef
@@ -22,31 +18,9 @@ from airflow_volcano.store import usage as ledger
 from airflow_volcano.task.reporter import Reporter
 from tests.rig.objects import vcjob
 from tests.rig.tasks import TaskInstance
-from tests.ui.week import DAY, HOUR, ODD_QUEUE, RUN_ID, Script, job, put, write_week
+from tests.ui.week import DAY, HOUR, ODD_QUEUE, RUN_ID, job, put, write_week
 
 NOW = int(time.time())
-
-
-@pytest.fixture
-def engine(tmp_path, monkeypatch):
-    engine = create_engine(f"sqlite:///{tmp_path}/airflow.db?timeout=60")
-    sessions = sessionmaker(engine, expire_on_commit=False)
-    monkeypatch.setattr(settings, "engine", engine)
-    monkeypatch.setattr(settings, "Session", scoped_session(sessions))
-    monkeypatch.setattr(settings, "NonScopedSession", sessions, raising=False)
-    monkeypatch.setenv("AIRFLOW__LOGGING__LOGGING_LEVEL", "CRITICAL")
-    yield engine
-    engine.dispose()
-
-
-@pytest.fixture
-def script(engine):
-    import_all_models()
-    with engine.begin() as connection:
-        connection.exec_driver_sql("PRAGMA synchronous = OFF")
-        Base.metadata.create_all(connection)
-    with ledger.open_session() as session:
-        yield Script(session)
 
 
 @pytest.fixture
@@ -126,11 +100,13 @@ def test_servers_that_file_at_once_leave_one_record_for_each_try(script, week):
 def test_hours_go_to_the_day_on_which_they_were_held_and_not_before_the_period(script):
     midnight = NOW // DAY * DAY - DAY
     script.task("llm", "train", [("failed", midnight + 5 * HOUR, [job("a", midnight - 3 * HOUR, 8, 2)])])
-    assert [(day.gpu_hours, day.failed_gpu_hours) for day in ledger.usage(7 * DAY).days if day.gpu_hours] == [
+    assert [
+        (day.gpu_hours, day.failed_gpu_hours) for day in ledger.read_usage(7 * DAY).days if day.gpu_hours
+    ] == [
         (6, 6),
         (10, 10),
     ]
-    part = ledger.usage(NOW - midnight)
+    part = ledger.read_usage(NOW - midnight)
     assert part.total.gpu_hours == pytest.approx(2 * (midnight + 5 * HOUR - part.since) / HOUR, abs=1e-3)
 
 
@@ -148,7 +124,7 @@ def test_a_deferred_try_counts_though_no_triggerer_wrote_a_word(script, start_de
     task = start_deferred("sleep 600", ti={"dag_id": "llm", "run_id": RUN_ID})
     task.kill()
     script.task("llm", "job", [("failed", time.time(), ())])
-    assert [(row.name, row.failed_tries) for row in ledger.usage(DAY).by("task")] == [("llm/job", 1)]
+    assert [(row.name, row.failed_tries) for row in ledger.read_usage(DAY).by("task")] == [("llm/job", 1)]
     assert task.warnings == []
 
 
@@ -157,13 +133,13 @@ def test_an_adopted_job_that_vanished_before_it_was_read_still_leaves_a_record(s
     ti.refresh_from_db = None
     Reporter(ti, logging.getLogger()).submitted(JobRef("default", "gone", "a"), vcjob("gone"), ())
     script.task("llm", "job", [("failed", time.time(), ())])
-    assert ledger.usage(DAY).total.failed_tries == 1
+    assert ledger.read_usage(DAY).total.failed_tries == 1
 
 
 def test_recording_can_be_turned_off(script, monkeypatch):
     monkeypatch.setenv("AIRFLOW__VOLCANO__RECORD_USAGE", "False")
     script.task("llm", "train", [("success", NOW, [job("a", NOW - HOUR, 1, 2)])])
-    assert ledger.usage(DAY).total.tries == 0
+    assert ledger.read_usage(DAY).total.tries == 0
 
 
 @pytest.mark.parametrize(
