@@ -5,6 +5,7 @@ from airflow.models.base import Base
 from sqlalchemy import create_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
+from airflow_volcano import compat
 from tests.ui.week import Script
 
 
@@ -23,6 +24,8 @@ def engine(tmp_path, monkeypatch):
 @pytest.fixture
 def script(engine):
     import_all_models()
+    if compat.AIRFLOW < (3, 0):
+        import airflow.providers.fab.auth_manager.models  # noqa: F401
     with engine.begin() as connection:
         connection.exec_driver_sql("PRAGMA synchronous = OFF")
         Base.metadata.create_all(connection)
