@@ -16,6 +16,9 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaimtemplates]
     verbs: [create, get, patch, delete]
+  - apiGroups: [resource.nvidia.com]
+    resources: [computedomains]
+    verbs: [create, get, patch, delete]
   # Kubernetes lets Airflow pass on only the rights that it has itself.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]

@@ -8,10 +8,12 @@ import pytest
 from airflow_volcano import VolcanoJobOperator
 from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.registry import kind_in
+from airflow_volcano.spec.bundle import OWNED
 from airflow_volcano.spec.pods.additions import avoid_nodes
 from airflow_volcano.spec.request import RESULT_PATH, JobRequest
 from tests.rig.manifests import BY_NAME, mpijob, pytorchjob, sparkapplication, tfjob
 from tests.rig.rendering import Rendered
+from tests.spec.samples import load
 
 every_kind = pytest.mark.parametrize("build", BY_NAME.values(), ids=BY_NAME)
 OFF_HEAP = {"spark.memory.offHeap.enabled": "true", "spark.memory.offHeap.size": str(2**30)}
@@ -20,6 +22,10 @@ GPU_BY_CONF = {"spark.executor.resource.gpu.vendor": "nvidia.com", "spark.execut
 
 def compose(manifest, **arguments):
     return kind_in([manifest]).compose(JobRequest(documents=[manifest], **arguments), None)
+
+
+def sample(name):
+    return load(name)[0]
 
 
 def outline(job):
@@ -141,7 +147,6 @@ def test_spark_is_handed_to_volcano_with_what_its_pods_ask_for():
         ({"executor": {"instances": None}, "dynamicAllocation": {"enabled": True}}, {"cpu": "50m"}),
         ({"executor": {"instances": None}, "sparkConf": {"spark.executor.instances": "5"}}, {"cpu": "300m"}),
         ({"executor": {"instances": 3, "gpu": {"name": "a/gpu", "quantity": 2}}}, {"a/gpu": "6"}),
-        ({"executor": {"memory": "plenty", "coreRequest": "many"}}, {"cpu": "50m", "memory": "896Mi"}),
         ({"type": "Python", "sparkConf": {"spark.executor.pyspark.memory": "1g"}}, {"memory": "2816Mi"}),
         ({"sparkConf": {"spark.executor.pyspark.memory": "1g"}}, {"memory": "1792Mi"}),
         ({"sparkConf": OFF_HEAP}, {"memory": "2816Mi"}),
@@ -157,6 +162,13 @@ def test_spark_is_handed_to_volcano_with_what_its_pods_ask_for():
 def test_spark_is_admitted_by_what_its_pods_will_request(spec, room):
     job = compose(sparkapplication(**spec)).job
     assert job["spec"]["batchSchedulerOptions"]["resources"].items() >= room.items()
+
+
+def test_a_compute_domain_lives_and_dies_with_its_job():
+    documents = load("compute-domain-companion.yaml")
+    [domain] = kind_in(documents).compose(JobRequest(documents=documents), None).companions
+    assert domain["spec"] == {"numNodes": 0, "channel": {"resourceClaimTemplate": {"name": "ring-channel"}}}
+    assert domain["kind"] in OWNED
 
 
 def test_the_docs_example_of_spark_renders():
@@ -220,6 +232,22 @@ def test_only_sparks_own_container_does_the_work():
         (sparkapplication(sparkVersion="2.4.5"), "3.0 or later"),
         (sparkapplication(driver={"annotations": {"scheduling.k8s.io/group-name": "x"}}), "no PodGroup"),
         (sparkapplication(driver="large"), "spec.driver"),
+        (sample("spark-memory-gi.yaml"), "spec.executor.memory: Spark can't read '4Gi'; write 4g"),
+        (sparkapplication(driver={"memoryOverhead": "1.5g"}), "write 1536m"),
+        (
+            sparkapplication(sparkConf={"spark.memory.offHeap.size": "512Mi"}),
+            "offHeap.size: Spark can't read",
+        ),
+        (sparkapplication(sparkConf={"spark.executor.pyspark.memory": "lots"}), "such as 512m or 4g"),
+        (sparkapplication(sparkConf={"spark.executor.instances": "two"}), "instances: must be a number"),
+        (sparkapplication(memoryOverheadFactor="0,4"), "memoryOverheadFactor: must be a number"),
+        (
+            sample("spark-pod-template-file.yaml"),
+            "spark.kubernetes.executor.podTemplateFile: would be ignored",
+        ),
+        (sample("tfjob-old-clean-pod-policy.yaml"), "spec.cleanPodPolicy: belongs under spec.runPolicy"),
+        (mpijob(backoffLimit=0), "spec.backoffLimit: belongs under spec.runPolicy"),
+        (pytorchjob(runPolicy={"queue": "a"}), "queue: belongs under spec.runPolicy.schedulingPolicy"),
     ],
     ids=lambda value: value if isinstance(value, str) else value["kind"],
 )

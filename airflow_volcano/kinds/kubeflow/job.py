@@ -101,6 +101,7 @@ class KubeflowJob(DelegatedJob):
         job = overridden(job, request.overrides, cls.shape, findings)
         spec, templates = job["spec"], cls.pod_templates(job)
         roles, path = spec.get(cls.roles_field, {}), f"spec.{cls.roles_field}"
+        findings.problems.extend(manifest.misplaced_fields(spec))
         findings.problems.extend(manifest.role_problems(path, roles, cls.role_names, cls.restart_policies))
         raise_for(findings)
         findings.problems.extend(manifest.policy_problems(spec, sum(cls.replicas(spec, r) for r in roles)))

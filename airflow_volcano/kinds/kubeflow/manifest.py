@@ -57,6 +57,16 @@ def role_problems(
             )
 
 
+def misplaced_fields(spec: Obj) -> Iterator[str]:
+    """Older versions of these kinds had the run policy's fields in the spec itself."""
+    run, scheduling = "spec.runPolicy", "spec.runPolicy.schedulingPolicy"
+    homes = dict.fromkeys(RUN_POLICY, run) | dict.fromkeys(RUN_POLICY["schedulingPolicy"], scheduling)
+    for path, holder in (("spec", spec), (run, spec.get("runPolicy", {}))):
+        for field in holder:
+            if homes.get(field, path) != path:
+                yield f"{path}.{field}: belongs under {homes[field]}"
+
+
 def policy_problems(spec: Obj, size: int) -> Iterator[str]:
     path, policy = "spec.runPolicy", scheduling_policy(spec)
     cleaning = spec["runPolicy"].get("cleanPodPolicy")

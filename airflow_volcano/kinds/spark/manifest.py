@@ -5,7 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from airflow_volcano.kinds.spark.sizes import EXECUTOR, ROLES, container_name, total, work_container
+from airflow_volcano.kinds.spark.sizes import (
+    EXECUTOR,
+    ROLES,
+    container_name,
+    size_problems,
+    total,
+    work_container,
+)
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.compose import overridden, raise_for, shaped, tag
@@ -134,7 +141,13 @@ def _problems(spec: Obj) -> Iterator[str]:
     yield from pod_checks.queue(f"{path}.queue", options.get("queue") or None)
     yield from pod_checks.object_name(f"{path}.priorityClassName", options.get("priorityClassName") or None)
     yield from pod_checks.at_least("spec.executor", spec[EXECUTOR], instances=0)
+    yield from size_problems(spec)
     for role in ROLES:
+        if (key := f"spark.kubernetes.{role}.podTemplateFile") in spec.get("sparkConf", {}):
+            yield (
+                f"spec.sparkConf.{key}: would be ignored, because the provider labels the pods through "
+                f"spec.{role}.template, which replaces that file. Put the file's content there"
+            )
         template = spec[role]["template"]
         yield from pod_checks.metadata(f"spec.{role}", spec[role])
         yield from pod_checks.metadata(f"spec.{role}.template.metadata", template.get("metadata", {}))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -12,14 +13,25 @@ from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.job import RolePlan
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.quantities import format_quantity, parse_quantity
+from airflow_volcano.spec.quoting import quoted
 
 ROLES = DRIVER, EXECUTOR = "driver", "executor"
 LEAST_OVERHEAD_MIB = 384
-_MIB_PER_UNIT = {"b": 1 / 1024**2, "k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
+_MIB_PER_UNIT = {"b": 1 / 1024**2, "k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2, "p": 1024**3}
+_JAVA_SIZE = re.compile(r"(\d{1,15})(?:([kmgtp])b?|(b))?")
+#: The settings in `sparkConf` that count towards the queue's request.
+_SIZE_KEYS = re.compile(
+    r"spark\.((driver|executor)\.(memory|memoryOverhead|pyspark\.memory)|memory\.offHeap\.size)"
+)
+_NUMBER_KEYS = re.compile(
+    r"spark\.(kubernetes\.)?((driver|executor)\.)?"
+    r"(cores|request\.cores|instances|memoryOverheadFactor|resource\.gpu\.amount)"
+    r"|spark\.dynamicAllocation\.(initial|min)Executors"
+)
 
 
 def plans(spec: Mapping[str, Any]) -> tuple[RolePlan, ...]:
-    """A size that can't be read counts as none. Spark will say what is wrong with it."""
+    """A size that can't be read counts as none. We submit none: see `size_problems`."""
     return tuple(
         RolePlan(
             name,
@@ -38,6 +50,27 @@ def total(spec: Mapping[str, Any]) -> dict[str, str]:
         for resource, amount in plan.requests.items():
             sums[resource] = sums.get(resource, 0) + Decimal(str(amount)) * plan.replicas
     return {resource: format_quantity(resource, amount) for resource, amount in sums.items() if amount}
+
+
+def size_problems(spec: Mapping[str, Any]) -> Iterator[str]:
+    """The sizes and numbers that Spark can't read, which would drop out of the queue's request."""
+
+    def in_roles(*fields: str) -> dict[str, str]:
+        return {f"spec.{role}.{f}": spec[role][f] for role in ROLES for f in fields if spec[role].get(f)}
+
+    def in_conf(keys: re.Pattern[str]) -> dict[str, str]:
+        conf = spec.get("sparkConf", {})
+        return {f"spec.sparkConf.{key}": conf[key] for key in filter(keys.fullmatch, conf)}
+
+    for path, size in (in_roles("memory", "memoryOverhead") | in_conf(_SIZE_KEYS)).items():
+        if not _JAVA_SIZE.fullmatch(size.strip().lower()):
+            yield f"{path}: Spark can't read {quoted(size)}; write {_in_java_units(size)}"
+    numbers = in_roles("coreRequest") | in_conf(_NUMBER_KEYS)
+    for path, number in (numbers | {"spec.memoryOverheadFactor": spec.get("memoryOverheadFactor")}).items():
+        try:
+            parse_quantity(number or 0)
+        except SpecError:
+            yield f"{path}: must be a number, not {quoted(number)}"
 
 
 def container_name(role: str) -> str:
@@ -109,5 +142,13 @@ def _number(value: str | int | None) -> float:
 
 def _mebibytes(size: str, unit: str = "m") -> int:
     """Java's units are binary, so its 512m is Kubernetes' 512Mi."""
-    found = re.fullmatch(r"(\d{1,12})(?:([kmgt])b?)?", size.strip().lower())
-    return int(int(found[1]) * _MIB_PER_UNIT[found[2] or unit]) if found else 0
+    found = _JAVA_SIZE.fullmatch(size.strip().lower())
+    return int(int(found[1]) * _MIB_PER_UNIT[found[2] or found[3] or unit]) if found else 0
+
+
+def _in_java_units(size: str) -> str:
+    """What the author of 4Gi or 1.5g meant."""
+    if found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([kmgt])i?b?", size.strip().lower()):
+        mebibytes = math.ceil(float(found[1]) * _MIB_PER_UNIT[found[2]])
+        return f"{mebibytes}m" if mebibytes % 1024 else f"{mebibytes // 1024}g"
+    return "a whole number and a unit, such as 512m or 4g"

@@ -31,6 +31,7 @@ _QUEUE = some(
 )
 _DEVICE = some("name deviceClassName count:int adminAccess:bool", tolerations=POD["tolerations"])
 _DEVICE_CLAIM = some(devices=some(requests=[some(exactly=_DEVICE, firstAvailable=[_DEVICE], **_DEVICE)]))
+_COMPUTE_DOMAIN = some("numNodes:int", channel=some("allocationMode", resourceClaimTemplate=NAMED))
 
 COMPANIONS = {
     "ConfigMap": Companion(_CORE, _DATA, owned=True),
@@ -43,6 +44,7 @@ COMPANIONS = {
     "ResourceClaimTemplate": Companion(
         _DEVICES, some(spec=some(metadata=METADATA, spec=_DEVICE_CLAIM)), owned=True
     ),
+    "ComputeDomain": Companion(("resource.nvidia.com/v1beta1",), some(spec=_COMPUTE_DOMAIN), owned=True),
     "PersistentVolumeClaim": Companion(_CORE, some(spec=CLAIM)),
     "Queue": Companion(("scheduling.volcano.sh/v1beta1",), some(spec=_QUEUE)),
     "PriorityClass": Companion(("scheduling.k8s.io/v1",), some("description value:int globalDefault:bool")),
