@@ -59,6 +59,16 @@ def first_failure(roster: Roster, findings: Findings | None = None) -> Member | 
     return _by_last_lines(suspects, current, findings)
 
 
+def witnesses(roster: Roster, *, everyone: bool = False) -> list[Member]:
+    """The pods whose last lines may explain a failure, the first to fail first."""
+    first = first_failure(roster)
+    if everyone or (first and first.fate == "failed" and not by_infrastructure(first)):
+        others = [member for member in roster.members.values() if member.fate != "succeeded"]
+    else:
+        others = roster.failed[:1]
+    return [*filter(None, [first]), *(member for member in others if member is not first)]
+
+
 def _by_last_lines(suspects: list[Member], current: list[Member], findings: Findings) -> Member:
     """The peers of a process that dies often exit sooner than it does."""
 

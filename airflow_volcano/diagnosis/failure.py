@@ -48,8 +48,8 @@ _NOT_THE_PODS_DOING = {
 
 #: Those that a controller gives when all it knows is that the work ended badly.
 _UNEXPLAINED = ("job-failed", "submission-failed")
-#: Each pod's last lines, by its UID.
-LastLines = Mapping[str, Sequence[str]]
+#: Each pod's last lines, by its UID. A pod whose log could not be read is left out.
+Logs = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +61,7 @@ class Failure:
     culprit: Member | None = None
 
 
-def why_failed(snapshot: Snapshot, verdict: Verdict, logs: LastLines | None = None) -> Failure:
+def why_failed(snapshot: Snapshot, verdict: Verdict, logs: Logs | None = None) -> Failure:
     job, roster, logs = snapshot.job, snapshot.roster, logs or {}
     summary = f"{job.title} {verdict.summary}"
     findings = {uid: read_last_lines(words) for uid, words in logs.items()}
@@ -140,7 +140,7 @@ def _blame(
     first: Member,
     snapshot: Snapshot,
     verdict: Verdict,
-    logs: LastLines,
+    logs: Logs,
     findings: Findings,
     said: Sequence[str] = (),
 ) -> Failure:
@@ -194,9 +194,7 @@ def _trigger_of_policy(job: Job, roster: Roster) -> Member | None:
     return first if job.ended_by_a_deletion(roster) or not roster.count("succeeded") else None
 
 
-def _account(
-    first: Member, snapshot: Snapshot, logs: LastLines, finding: LogFinding = UNKNOWN
-) -> Iterator[str]:
+def _account(first: Member, snapshot: Snapshot, logs: Logs, finding: LogFinding = UNKNOWN) -> Iterator[str]:
     pod, story, last_lines = first.pod, ending_of(first, finding).story, logs.get(first.pod.uid, ())
     fatal = None if exits.disruption(pod) else fatal_exit(first)
     if fatal:

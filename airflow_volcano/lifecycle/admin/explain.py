@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from airflow_volcano.cluster.resources import EVENTS, QUEUES
 from airflow_volcano.cluster.shared import SharedClient
-from airflow_volcano.diagnosis.blame import first_failure
+from airflow_volcano.diagnosis.blame import witnesses
 from airflow_volcano.diagnosis.evidence import ClusterState, Event, PodGroup, Queue, Snapshot
 from airflow_volcano.diagnosis.failure import why_failed
 from airflow_volcano.diagnosis.line import CODES_IN_LINE, Line, QueuePosition
@@ -18,10 +18,8 @@ from airflow_volcano.lifecycle.follow.cluster_state import read_cluster_state, r
 from airflow_volcano.lifecycle.follow.summary import status_of
 from airflow_volcano.lifecycle.history import JobRecord
 from airflow_volcano.lifecycle.jobs import read_job, read_roster
-from airflow_volcano.lifecycle.logs.job_logs import JobLogs
-from airflow_volcano.lifecycle.records import JobRef, Rules
-
-MOST_LOGS_READ = 64
+from airflow_volcano.lifecycle.logs.last_lines import LastLines
+from airflow_volcano.lifecycle.records import JobRef
 
 
 async def explain(client: SharedClient, ref: JobRef) -> str:
@@ -38,9 +36,7 @@ async def explain(client: SharedClient, ref: JobRef) -> str:
 
     verdict = JobRecord.read(job).verdict or job.judge(roster, Tolerance())
     if verdict and verdict.code != "completed":
-        logs = JobLogs(client, ref, job, Rules(log_pods=None), (), lambda event: None)
-        suspects = [*filter(None, [first_failure(roster)]), *roster.failed[:MOST_LOGS_READ]]
-        last_lines = {member.pod.uid: await logs.last_lines(member) for member in suspects}
+        last_lines = await LastLines(client, ref.namespace, ()).of(witnesses(roster))
         story = str(why_failed(snapshot, verdict, last_lines).cause)
     else:
         cause = why_waiting(snapshot, around)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 from dataclasses import dataclass, replace
 
 from airflow_volcano.cluster.client import Client
-from airflow_volcano.diagnosis.blame import by_infrastructure, first_failure, harmed
+from airflow_volcano.diagnosis.blame import by_infrastructure, first_failure, witnesses
 from airflow_volcano.diagnosis.evidence import Snapshot
-from airflow_volcano.diagnosis.failure import Failure, LastLines, why_failed
+from airflow_volcano.diagnosis.failure import Failure, Logs, why_failed
 from airflow_volcano.diagnosis.stacks import odd_stacks
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.kinds.job import Verdict
@@ -25,8 +24,6 @@ from airflow_volcano.lifecycle.records import Emit, JobRef, Rules, warning
 
 #: How long the pods of a stopped job may take to end. Kubernetes' default grace is 30 s.
 SHUTDOWN_SECONDS = 35
-#: Of how many pods the last lines are read, to tell the culprit from its victims.
-MOST_LOGS_READ = 256
 #: Verdicts whose cause is plain without a look at the pods.
 _PLAIN = ("superseded", "job-gone", "execution-timeout", "schedule-timeout", "startup-timeout")
 
@@ -49,8 +46,8 @@ class Conclusion:
         await self._await_explanation(verdict)
         # What we do to the job from here on must not show in the report, so the evidence is frozen first.
         snapshot = replace(self.watch.snapshot(), roster=self.watch.roster.copy())
-        if verdict.code == "stalled":
-            self.logs.listen_to_all(snapshot.roster, MOST_LOGS_READ)
+        if not verdict.succeeded and verdict.code not in _PLAIN:
+            self.logs.last_lines.listen()
         if verdict.code != "superseded":
             stopping = await self._stop(verdict, snapshot)
             await self._await_pods(verdict, snapshot.roster, stopping=stopping)
@@ -129,18 +126,9 @@ class Conclusion:
             ):
                 frozen.observe(member.pod)
 
-    async def _last_lines(self, roster: Roster, *, everyone: bool) -> LastLines:
-        first = first_failure(roster)
-        wanted = [first] if first else []
-        if everyone or (first and first.fate == "failed" and not by_infrastructure(first)):
-            others = (m for m in roster.members.values() if m is not first and m.fate != "succeeded")
-            wanted += sorted(others, key=lambda member: not harmed(member))[:MOST_LOGS_READ]
-        elif first:
-            wanted += [member for member in roster.failed[:1] if member is not first]
+    async def _last_lines(self, roster: Roster, *, everyone: bool) -> Logs:
         latest = self.watch.roster.members
-        current = [
+        return await self.logs.last_lines.of(
             now if (now := latest.get(m.pod.name)) and now.pod.uid == m.pod.uid else replace(m, gone=True)
-            for m in wanted
-        ]
-        found = await asyncio.gather(*map(self.logs.last_lines, current))
-        return {member.pod.uid: lines for member, lines in zip(wanted, found, strict=True) if lines}
+            for m in witnesses(roster, everyone=everyone)
+        )

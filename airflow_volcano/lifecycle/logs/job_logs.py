@@ -16,9 +16,10 @@ from airflow_volcano.cluster.logs import ContainerLog
 from airflow_volcano.diagnosis.wording import some
 from airflow_volcano.errors import ConflictError, ForbiddenError, NotFoundError, RefusedError, VolcanoError
 from airflow_volcano.kinds.job import MOST_PODS_FOLLOWED, Job
-from airflow_volcano.kinds.pods import MESH_PROXIES, Container, Pod
+from airflow_volcano.kinds.pods import MESH_PROXIES
 from airflow_volcano.kinds.roster import Member, Roster
 from airflow_volcano.lifecycle.jobs import annotate, read_job
+from airflow_volcano.lifecycle.logs.last_lines import LastLines
 from airflow_volcano.lifecycle.logs.lines import readable
 from airflow_volcano.lifecycle.logs.pacing import Pacer
 from airflow_volcano.lifecycle.logs.position import LogPosition, UnreadLogs
@@ -36,8 +37,6 @@ DRAIN_SECONDS = 45
 HAND_OVER_SECONDS, SKIP_SECONDS = 2, 10
 #: And for one that writes the file itself. Airflow gives up on a trigger 60 s after `execution_timeout`.
 WRITE_SECONDS = 30
-#: Enough to reach a traceback behind a launcher's summary of it.
-LAST_LINES, LAST_CHARACTERS = 300, 16_000
 #: Annotations may hold 256 KiB in all. That is about 1,000 containers.
 LONGEST_POSITION = 200_000
 
@@ -66,20 +65,16 @@ class JobLogs:
             secrets or (),
             emit,
         )
-        self._may_quote = secrets is not None
+        self.last_lines = LastLines(client, ref.namespace, secrets)
         self._tails: dict[str, Tail] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._resumed = False
-        self._listeners: list[asyncio.Task[None]] = []
         self._saver: asyncio.Task[None] | None = None
         self._save_under_way = asyncio.Lock()
         self._followed: set[str] = set()
         #: The containers that are left to the worker, and on the worker those that were left to it.
         self._handed_over: list[str] = []
         self._taken_over: set[str] = set()
-        #: The end of what each container printed in its latest run, by pod UID and container.
-        self._endings: dict[tuple[str, str], tuple[int, str]] = {}
-        self._on = rules.log_pods is not None and self._may_quote
+        self._on = rules.log_pods is not None and secrets is not None
         self._may_save = rules.on_finish is not None
         self._position = LogPosition()
         if self._on and self._may_save and LOG_POSITION in job.annotations:
@@ -88,7 +83,6 @@ class JobLogs:
     def _resume(self, job: Job) -> None:
         with suppress(msgspec.DecodeError):
             self._position = msgspec.json.decode(job.annotations[LOG_POSITION], type=LogPosition)
-        self._resumed = True
         self._on = self._position.volume < self._rules.log_limit_bytes
         if not self._position.exact:
             text = "This job's last follower was killed, so the end of its log may repeat here."
@@ -118,6 +112,8 @@ class JobLogs:
 
     def notice(self, job: Job, member: Member) -> None:
         pod = member.pod
+        if not self._taken_over:
+            self.last_lines.notice(member, failure_is_fatal=not self._rules.tolerance.allow_failed_pods)
         if not (self._on and (self._taken_over or self._wanted(job, member))):
             return
         ours = [
@@ -167,9 +163,7 @@ class JobLogs:
         if not (raw and self._on):
             return
         text = readable(raw, self._secrets)
-        key, run = (tail.position.uid, tail.log.container), tail.position.restarts
-        earlier_run, ending = self._endings.get(key, (run, ""))
-        self._endings[key] = run, (ending * (earlier_run == run) + text[-LAST_CHARACTERS:])[-LAST_CHARACTERS:]
+        self.last_lines.keep(tail.position.uid, tail.log.container, tail.position.restarts, text)
         if self._pacer.skipping:
             tail.skipped_lines += text.count("\n")
         elif text:
@@ -179,7 +173,8 @@ class JobLogs:
         if self._saver is None and self._may_save:
             self._saver = asyncio.create_task(self._keep_saving())
         if self._position.volume >= (limit := self._rules.log_limit_bytes):
-            self._endings.clear()
+            for each in self._tails.values():
+                self.last_lines.forget(each.position.uid, each.log.container)
             self._switch_off(
                 f"The log is cut off here, at {limit / 2**20:g} MiB ([volcano] log_limit_mib). "
                 "The job runs on, and a failure's last lines will still be shown."
@@ -198,30 +193,11 @@ class JobLogs:
             tail.read_now()
         with suppress(asyncio.TimeoutError):
             await within(seconds, self._caught_up())
-        if self._listeners:
-            await asyncio.sleep(0.5)
+        await self.last_lines.catch_up(seconds)
 
     async def _caught_up(self) -> None:
         for tail in list(self._tails.values()) if self._on else ():
             await tail.caught_up.wait()
-
-    def listen_to_all(self, roster: Roster, most: int) -> None:
-        """Keep what each pod prints from now on, without logging it: a deleted pod takes its log along."""
-
-        async def listen(pod: Pod, container: Container) -> None:
-            log, raw = ContainerLog(self._client, self._ref.namespace, pod.name, container.name), b""
-            with suppress(VolcanoError):
-                async for chunk in log.stream(follow="true", tailLines=str(LAST_LINES)):
-                    raw = (raw + chunk)[-4 * LAST_CHARACTERS :]
-                    self._endings[pod.uid, container.name] = 0, readable(raw, self._secrets, stamped=False)
-
-        pods = [member.pod for member in roster.members.values() if member.live and member.pod.work][:most]
-        unfollowed = (
-            pod for pod in pods if not (self._on and f"{pod.name}/{pod.work[0].name}" in self._tails)
-        )
-        self._listeners = [
-            asyncio.create_task(listen(pod, pod.work[0])) for pod in unfollowed if self._may_quote
-        ]
 
     async def drain(self, roster: Roster) -> None:
         """Read every log to its end, except those that a lost node holds or that are left to the worker."""
@@ -229,8 +205,6 @@ class JobLogs:
             if (member := roster.members.get(tail.log.pod)) and member.lost and self._tasks[key].cancel():
                 self._emit(warning(f"The log of {tail.tag} ends here: its node is lost."))
             tail.read_now(closing=True)
-        if self._listeners:
-            await asyncio.wait(self._listeners, timeout=2)
         shortcut = asyncio.create_task(self._cut_short(roster))
         try:
             await self._read_to_end()
@@ -258,7 +232,7 @@ class JobLogs:
                     and self._tasks[key].cancel()
                 ):
                     self._handed_over.append(key)
-                    self._endings.pop((tail.position.uid, tail.log.container), None)
+                    self.last_lines.forget(tail.position.uid, tail.log.container)
         await asyncio.sleep(SKIP_SECONDS)
         self._pacer.skipping = True
 
@@ -271,7 +245,8 @@ class JobLogs:
                 return
 
     async def close(self, *, resumable: bool) -> None:
-        for task in (*self._tasks.values(), *self._listeners):
+        self.last_lines.close()
+        for task in self._tasks.values():
             task.cancel()
         # A stream that is already awake reads once more, and moves its position past lines that we now drop.
         self._on, self._position = False, deepcopy(self._position)
@@ -283,23 +258,6 @@ class JobLogs:
                     await within(5, self._save_last(self._saver))
         finally:
             self._saver.cancel()
-
-    async def last_lines(self, member: Member) -> list[str]:
-        if not self._may_quote:
-            return ["(left out, since secrets can't be masked)"]
-        pod = member.pod
-        container = pod.culprit or max(
-            pod.containers, key=lambda c: (c.restarts, c in pod.work), default=None
-        )
-        if container is None or not container.started:
-            return []
-        ending = self._endings.get((pod.uid, container.name), (0, ""))[1]
-        if (self._resumed or not ending) and not (member.gone or member.lost):
-            log = ContainerLog(self._client, self._ref.namespace, pod.name, container.name)
-            with suppress(VolcanoError, asyncio.TimeoutError):
-                raw = await within(5, log.read(most=1 << 16, tailLines=str(LAST_LINES)))
-                ending = readable(raw, self._secrets, stamped=False) if raw else ending
-        return ending.strip("\n").splitlines()[-LAST_LINES:]
 
     async def _keep_saving(self) -> None:
         saved = -1
