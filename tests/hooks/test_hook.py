@@ -1,5 +1,7 @@
 """VolcanoHook by itself."""
 
+import json
+
 import pytest
 
 from airflow_volcano import VolcanoHook
@@ -71,6 +73,19 @@ def test_the_connections_queue_is_the_default(connection, queue, monkeypatch):
     with VolcanoHook() as hook:
         assert hook.get_queue()["metadata"]["name"] == name
         assert hook.submit_job(vcjob(role("worker", "true")))["spec"]["queue"] == name
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [("not-there", "There is no namespace not-there at"), ("ML Team", "'ML Team' is not a valid name")],
+)
+def test_the_connection_test_fails_for_a_wrong_namespace(name, said, cluster, monkeypatch):
+    # With all rights. Those of deploy/ are bound to one namespace, so their lack would fail the test anyway.
+    extra = {"kube_config_path": str(cluster.kubeconfig), "namespace": name}
+    monkeypatch.setenv("AIRFLOW_CONN_WRONG", json.dumps({"conn_type": "volcano", "extra": extra}))
+    passed, message = VolcanoHook("wrong").test_connection()
+    assert not passed
+    assert message.startswith(said)
 
 
 def test_the_connection_test_names_what_is_missing(hook, proxy):

@@ -1,4 +1,4 @@
-"""Whether a connection can run jobs: the server, Volcano, each right and the queue."""
+"""Whether a connection can run jobs: the server, Volcano, the namespace, each right and the queue."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from typing import Literal
 from airflow_volcano.cluster import resources as r
 from airflow_volcano.cluster.client import Client
 from airflow_volcano.cluster.discovery import is_installed
-from airflow_volcano.errors import ForbiddenError, NotInstalledError
+from airflow_volcano.errors import ApiError, ForbiddenError, NotFoundError, NotInstalledError
 from airflow_volcano.kinds.job import Job
 from airflow_volcano.kinds.registry import DEFAULT, JOB_KINDS, kind_in, kind_of
 from airflow_volcano.spec.bundle import Bundle
+from airflow_volcano.spec.names import is_dns_label
+from airflow_volcano.spec.quoting import quoted
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +36,7 @@ class Right:
     subresource: str = ""
 
 
-_POLLING, _VAGUE = "changes are polled for", "less is said about why a job waits"
+_POLLING, _VAGUE = "tasks poll for changes", "tasks say less about why a job waits"
 RIGHTS = (
     Right("create get list delete", r.JOBS),
     Right("list", r.PODS),
@@ -52,7 +54,7 @@ RIGHTS = (
     Right("create", r.COMMANDS, "jobs can't be suspended, and a running job can't be stopped and kept"),
     Right("list watch", r.EVENTS, _VAGUE),
     Right("get list watch", r.QUEUES, _VAGUE),
-    Right("list watch", r.NODES, f"{_VAGUE}, and only pods that were ready tell of a lost node"),
+    Right("list watch", r.NODES, f"{_VAGUE}, and notice a lost node only if its pods were ready"),
     Right("delete", r.PODS, "a job with a fixed name can't be replaced after it lost a node"),
     Right("list", r.QUOTAS, _VAGUE),
     Right("get", r.PRIORITY_CLASSES, "a missing PriorityClass is noticed late"),
@@ -66,6 +68,9 @@ async def check_connection(
     """For the kind of job that `jobs` names. Raises if the server can't be reached at all."""
     using = await client.credentials()
     namespace = namespace or using.namespace or "default"
+    if not is_dns_label(namespace):
+        rule = "Use at most 63 lower-case letters, digits and hyphens."
+        return [CheckResult("failed", f"{quoted(namespace)} is not a valid name for a namespace. {rule}")]
     kind = kind_of({"apiVersion": jobs.api_version, "kind": jobs.kind}) or DEFAULT
     try:
         await client.request("GET", jobs, namespace, query={"limit": "1"})
@@ -79,6 +84,8 @@ async def check_connection(
                 CheckResult("failed", f"{kind.product} is not installed: the cluster doesn't serve {jobs}.")
             ]
         first = CheckResult("ok", f"Kubernetes answers at {using.server}.")
+    if await _is_missing(client, namespace, jobs):
+        return [CheckResult("failed", f"There is no namespace {namespace} at {using.server}.")]
     needed = (
         replace(right, resource=jobs) if right.resource == r.JOBS else right
         for right in RIGHTS
@@ -104,6 +111,21 @@ async def dry_run(client: Client, bundle: Bundle) -> CheckResult:
                 )
     await client.create(bundle.job, dry_run=True)
     return CheckResult("ok", "The server accepts the manifest in a dry run.")
+
+
+async def _is_missing(client: Client, namespace: str, jobs: r.Resource) -> bool:
+    """Reading a namespace takes a right that tasks don't need, and a list in a missing one is just empty.
+
+    But admission looks for the namespace before it looks at a job, so the dry run of an empty job tells.
+    """
+    metadata = {"namespace": namespace, "generateName": "check-"}
+    empty = {"apiVersion": jobs.api_version, "kind": jobs.kind, "metadata": metadata}
+    try:
+        await client.create(empty, dry_run=True)
+    except ApiError as error:
+        # A refusal of the empty job is expected, and a missing right is reported with the others.
+        return isinstance(error, NotFoundError)
+    return False
 
 
 async def _check_right(client: Client, namespace: str, right: Right) -> CheckResult:
