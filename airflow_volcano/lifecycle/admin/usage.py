@@ -13,6 +13,8 @@ from airflow_volcano.diagnosis.wording import counted
 from airflow_volcano.lifecycle.admin.usage_record import JobFault, JobUsage, UsageRecord
 
 HOUR, DAY = 3600, 86400
+#: Each job on a node that fails reports a fault. They don't all notice it at the same moment.
+SAME_FAULT_SECONDS = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +81,8 @@ class Usage:
         self._sums: dict[tuple[str, str, str, bool], _Sums] = defaultdict(_Sums)
         #: By the day's number, and whether the try failed.
         self._days: dict[tuple[float, bool], _Sums] = defaultdict(_Sums)
-        self._faults: dict[str, list[JobFault]] = defaultdict(list)
+        #: By node, each with its job's UID.
+        self._faults: dict[str, list[tuple[JobFault, str]]] = defaultdict(list)
         self._cut_short = 0
 
     @property
@@ -97,15 +100,7 @@ class Usage:
     @property
     def nodes(self) -> list[NodeFaults]:
         """The machines to send for repair, the worst first."""
-        rows = (
-            NodeFaults(
-                name,
-                len(faults),
-                dict(Counter(fault.code for fault in faults).most_common()),
-                datetime.fromtimestamp(max(fault.at for fault in faults), timezone.utc),
-            )
-            for name, faults in self._faults.items()
-        )
+        rows = (_node_faults(name, reports) for name, reports in self._faults.items())
         return sorted(rows, key=lambda row: (-row.faults, row.name))
 
     @property
@@ -117,8 +112,8 @@ class Usage:
         """What the figures leave out."""
         notes = {
             "Not counted yet: {} still running.": (self.running, "task"),
-            "Counted until the task ended: {} not seen to end, as after a kill. "
-            "One that was left running has held more.": (self._cut_short, "job"),
+            "Counted only until the task ended: {} whose end is unknown, for example after a kill. "
+            "If such a job kept running, its real use is higher.": (self._cut_short, "job"),
             "Not counted: {} that this version of the provider can't read.": (self.unreadable, "record"),
         }
         return [text.format(counted(number, noun)) for text, (number, noun) in notes.items() if number]
@@ -157,7 +152,7 @@ class Usage:
         self._cut_short += job.cut_short
         for fault in job.faults:
             for node in fault.bad_nodes if fault.at >= self.since else ():
-                self._faults[node].append(fault)
+                self._faults[node].append((fault, job.uid))
 
     def _day(self, number: int) -> Day:
         good, bad = self._days[number, False], self._days[number, True]
@@ -198,6 +193,19 @@ def _figures(name: str, parts: list[tuple[bool, _Sums]]) -> Figures:
         recoveries=sum(each.recoveries for each in every),
         down_seconds=round(sum(each.down_seconds for each in every), 1),
     )
+
+
+def _node_faults(name: str, reports: list[tuple[JobFault, str]]) -> NodeFaults:
+    """What several jobs report at about the same time is one fault. What one job reports twice is two."""
+    faults: list[JobFault] = []
+    jobs_hit: set[str] = set()
+    for fault, uid in sorted(reports, key=lambda report: report[0].at):
+        if not faults or uid in jobs_hit or fault.at - faults[-1].at > SAME_FAULT_SECONDS:
+            faults.append(fault)
+            jobs_hit.clear()
+        jobs_hit.add(uid)
+    causes = dict(Counter(fault.code for fault in faults).most_common())
+    return NodeFaults(name, len(faults), causes, datetime.fromtimestamp(faults[-1].at, timezone.utc))
 
 
 def _median(counts: Counter[float]) -> float:
