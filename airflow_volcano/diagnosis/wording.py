@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from airflow_volcano.diagnosis.evidence import Amounts
 from airflow_volcano.spec.quantities import format_quantity
 
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f]")
 _LOG_GROUP = re.compile(r"(::|##\[)(?=(end)?group(::|]))")
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
 def verbatim(line: str, limit: int = 200) -> str:
@@ -48,7 +50,10 @@ def lines(*candidates: str | Iterable[str] | None) -> tuple[str, ...]:
 
 
 def duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds // size:.0f} {unit}"
-    return f"{max(seconds, 0):.0f} s"
+    """In at most two units, such as `4 h 58 min`. ui/page/common.js writes the same."""
+    whole = max(int(seconds + 0.5), 0)
+    if whole < 120:
+        return f"{whole} s"
+    (large, large_size), (small, small_size) = next(pair for pair in pairwise(_UNITS) if whole >= pair[0][1])
+    rest = whole % large_size // small_size
+    return f"{whole // large_size} {large}" + (f" {rest} {small}" if rest else "")
