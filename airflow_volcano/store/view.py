@@ -127,7 +127,7 @@ def view_of(progress: JobUpdate) -> View:
         cause=without_holders(cause) if cause and place and not place.only_namespace else cause,
         succeeded=progress.succeeded if progress.final else None,
         fates=dict(Counter(member.fate for member in roster.members.values())),
-        pods=_pods(snapshot),
+        pods=_pods(snapshot, _first_to_fail(progress)),
         seen=int(snapshot.now),
         totals=totals_of(progress.history),
         history=rows_of(progress.history),
@@ -178,8 +178,17 @@ def _shares(snapshot: Snapshot) -> list[Share]:
     return shares
 
 
-def _pods(snapshot: Snapshot) -> list[PodHistory]:
-    roster, first = snapshot.roster, first_failure(snapshot.roster)
+def _first_to_fail(progress: JobUpdate) -> Member | None:
+    """The report has read the pods' logs too, so it may blame another pod than the one that exited first."""
+    roster, fault = progress.snapshot.roster, progress.history[-1].fault if progress.history else None
+    first = first_failure(roster)
+    if fault and fault.pod and not (first and first.pod.name == fault.pod):
+        return roster.members.get(fault.pod, first)
+    return first
+
+
+def _pods(snapshot: Snapshot, first: Member | None) -> list[PodHistory]:
+    roster = snapshot.roster
     troubled = chain([first.pod.name] if first else [], roster.troubled, roster.members)
     pods = {}
     for name in list(dict.fromkeys(troubled))[:MOST_PODS]:

@@ -8,6 +8,8 @@ import zlib
 import pytest
 from msgspec.structs import replace
 
+from airflow_volcano.diagnosis.cause import Fault
+from airflow_volcano.lifecycle.history import Submission
 from airflow_volcano.lifecycle.records import JobUpdate
 from airflow_volcano.store.view import pack, unpack, view_of
 from tests.diagnosis.replay import CURRENT, OLD, Replay, load
@@ -36,6 +38,16 @@ def test_the_pod_that_the_report_blames_is_the_one_marked():
     (first,) = [pod for pod in view.pods if pod.runs[-1].failed_first]
     assert first.name in view.cause.summary
     assert f"code {first.runs[-1].exit_code}" in view.cause.summary
+
+
+def test_a_pod_that_is_blamed_for_its_log_is_marked_although_a_peer_exited_before_it():
+    scene = Scene(2)
+    scene.pod(0, exited(1, 5))
+    scene.pod(1, exited(1, 9))
+    first, blamed = (pod.name for pod in shown(scene.at(10)).pods)
+    history = (Submission("train", "uid", fault=Fault("job-failed", "job", blamed)),)
+    view = shown(scene.at(10), history=history, final=True, succeeded=False)
+    assert {pod.name: pod.runs[0].failed_first for pod in view.pods} == {first: False, blamed: True}
 
 
 def test_a_restarted_job_keeps_the_earlier_pods_of_each_name():
