@@ -31,8 +31,8 @@ def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
 def hook_from(args: argparse.Namespace) -> VolcanoHook:
     """Its `target.namespace` is the flag's, if that was given."""
     os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "CRITICAL")
-    from airflow_volcano.hooks.connection import Target
     from airflow_volcano.hooks.volcano import VolcanoHook
+    from airflow_volcano.task.connection import Target
 
     logging.getLogger("airflow_volcano").setLevel(logging.ERROR)
     hook = VolcanoHook(args.conn_id)

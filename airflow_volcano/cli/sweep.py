@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with hook_from(args) as hook:
         # This loads Airflow, which `hook_from` has to quieten first.
-        from airflow_volcano.hooks.sweep import sweep
+        from airflow_volcano.task.sweep import sweep
 
         namespace = None if args.all_namespaces else hook.get_namespace()
         scope = Scope.of(namespace, args.queue, args.older_than, args.include_unowned)

@@ -14,10 +14,10 @@ from airflow_volcano.decorators import result, source, transport
 from airflow_volcano.decorators.context import by_name, the_rest
 from airflow_volcano.decorators.include import Archive, left_behind, pack
 from airflow_volcano.errors import SpecError
-from airflow_volcano.operators import results
 from airflow_volcano.operators.job import VolcanoJobOperator
 from airflow_volcano.spec.quoting import quoted
 from airflow_volcano.spec.roles import Role
+from airflow_volcano.task.results import value as results
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context

@@ -17,9 +17,9 @@ from airflow_volcano.flow.tasks import (
     VolcanoFlowVerdictOperator,
 )
 from airflow_volcano.kinds.vcjob import manifest as vcjob
-from airflow_volcano.operators.templating import find_file
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.parse import load, syntax
+from airflow_volcano.task.arguments.templating import find_file
 
 VERDICT = "flow_verdict"
 _GROUP_ARGUMENTS = ("dag", "parent_group", "prefix_group_id", "default_args", "tooltip", "group_display_name")

@@ -17,9 +17,6 @@ from airflow_volcano import compat
 from airflow_volcano.cluster.resources import JOB_TEMPLATES, QUEUES, Resource
 from airflow_volcano.cluster.shared import SharedClient, connect
 from airflow_volcano.errors import JobFailedError, NotFoundError, VolcanoError
-from airflow_volcano.hooks import dashboard_url
-from airflow_volcano.hooks.connection import Target, setting
-from airflow_volcano.hooks.lookup import Lookup
 from airflow_volcano.kinds.job import Tolerance, annotations_of
 from airflow_volcano.kinds.registry import DEFAULT, kind_in, kinds_to_search
 from airflow_volcano.lifecycle import blocking
@@ -35,9 +32,12 @@ from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import Identity
 from airflow_volcano.spec.parse import load
 from airflow_volcano.spec.request import JobRequest
+from airflow_volcano.task import dashboard_url
+from airflow_volcano.task.connection import Target, setting
+from airflow_volcano.task.lookup import Lookup
 
 if TYPE_CHECKING:
-    from airflow_volcano.compat import Context
+    pass
 
 Obj = dict[str, Any]
 
@@ -226,8 +226,8 @@ class VolcanoHook(compat.BaseHook):
         delete: bool = False,
     ) -> list[Obj]:
         """Find the jobs and PodGroups that were left behind. Only `delete` removes them."""
-        from airflow_volcano.hooks.sweep import sweep
         from airflow_volcano.lifecycle.sweep.leftovers import Scope
+        from airflow_volcano.task.sweep import sweep
 
         scope = Scope.of(self.get_namespace(namespace), queue_name, older_than, include_unowned)
         return [asdict(finding) for finding in sweep(self.client, scope, delete=delete)]
@@ -281,17 +281,3 @@ class VolcanoHook(compat.BaseHook):
     @classmethod
     def get_ui_field_behaviour(cls) -> dict[str, Any]:
         return dict(FIELD_BEHAVIOUR)
-
-
-def identity_of(context: Context) -> Identity:
-    ti: Any = context["ti"]
-    return Identity(
-        instance=setting("instance_name"),
-        dag_id=ti.dag_id,
-        task_id=ti.task_id,
-        run_id=ti.run_id,
-        map_index=-1 if ti.map_index is None else ti.map_index,
-        try_number=ti.try_number,
-        max_tries=ti.max_tries,
-        try_id=compat.try_id(context),
-    )

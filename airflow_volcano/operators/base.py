@@ -9,10 +9,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn
 
 from airflow_volcano import compat
-from airflow_volcano.operators import results
-from airflow_volcano.operators.arguments import check_options, exit_codes
 from airflow_volcano.operators.failures import VolcanoJobFailed, airflow_errors
-from airflow_volcano.operators.templating import TemplatedOperator
+from airflow_volcano.task.arguments.options import check_options, exit_codes
+from airflow_volcano.task.arguments.templating import TemplatedOperator
+from airflow_volcano.task.results import value as results
 from airflow_volcano.ui.dashboard import DashboardLink
 
 if TYPE_CHECKING:
@@ -188,7 +188,7 @@ class VolcanoBaseOperator(TemplatedOperator):
         """Print what would be submitted."""
         import yaml
 
-        from airflow_volcano.operators.prepare import prepare
+        from airflow_volcano.task.prepare import prepare
 
         self.warn_of_unused_defaults()
         with airflow_errors(), self._hook() as hook:
@@ -200,7 +200,7 @@ class VolcanoBaseOperator(TemplatedOperator):
             self.log.warning(text)
 
     def _start(self, context: Context) -> Any:
-        from airflow_volcano.operators.prepare import rules_of
+        from airflow_volcano.task.prepare import rules_of
 
         # Here, since each recovery composes the job again.
         self.warn_of_unused_defaults()
@@ -208,7 +208,7 @@ class VolcanoBaseOperator(TemplatedOperator):
             return self._unless_skipped(run.start(rules_of(self, context)))
 
     def _give_up(self, context: Context) -> None:
-        from airflow_volcano.operators.prepare import rules_of
+        from airflow_volcano.task.prepare import rules_of
 
         with self._running(context) as run:
             run.give_up(rules_of(self, context))
@@ -230,7 +230,7 @@ class VolcanoBaseOperator(TemplatedOperator):
     def _running(self, context: Context) -> Iterator[JobRun]:
         # The engine loads here and not with the DAG.
         from airflow_volcano.operators.job_run import JobRun, JobTask
-        from airflow_volcano.operators.prepare import prepare
+        from airflow_volcano.task.prepare import prepare
 
         hook = self._hook()
         task = JobTask(

@@ -10,7 +10,6 @@ from typing import Any
 
 from airflow_volcano import compat
 from airflow_volcano.errors import JobFailedError, KilledError
-from airflow_volcano.hooks.volcano import identity_of
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.records import JobRef, Note, Outcome, Rules
 from airflow_volcano.lifecycle.run.pod_group import GroupSubmitter, MemberTask, release
@@ -19,6 +18,7 @@ from airflow_volcano.operators.run import Task, TaskRun
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.identity import Identity
 from airflow_volcano.spec.names import MAX_NAME, suffixed
+from airflow_volcano.task.identity import identity_of
 
 
 @dataclass

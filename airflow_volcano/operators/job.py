@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from airflow_volcano import compat
 from airflow_volcano.kinds.vcjob import manifest as vcjob
-from airflow_volcano.operators import pod_mutation
 from airflow_volcano.operators.pod_arguments import PodArgumentsOperator
 from airflow_volcano.operators.pod_defaults import UnusedDefaults
 from airflow_volcano.spec.pods.arguments import WHOLE_PODS, add_to_each
 from airflow_volcano.spec.request import POD_ARGUMENTS, JobRequest
+from airflow_volcano.task.arguments import pod_mutation
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context

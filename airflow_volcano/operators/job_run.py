@@ -8,8 +8,7 @@ from typing import Any, NoReturn
 
 from airflow_volcano import compat
 from airflow_volcano.errors import VolcanoError
-from airflow_volcano.hooks.orphans import OrphanScope, remove_orphans
-from airflow_volcano.hooks.volcano import VolcanoHook, identity_of
+from airflow_volcano.hooks.volcano import VolcanoHook
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.follow.arrival import has_verdict
 from airflow_volcano.lifecycle.history import Submission
@@ -23,6 +22,8 @@ from airflow_volcano.lifecycle.run.task_try import TaskTry
 from airflow_volcano.operators.run import Task, TaskRun
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.store.saved_success import SavedSuccess
+from airflow_volcano.task.identity import identity_of
+from airflow_volcano.task.orphans import OrphanScope, remove_orphans
 from airflow_volcano.ui.dashboard import DashboardLink
 
 

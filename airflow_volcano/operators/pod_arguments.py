@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.operators.base import VolcanoBaseOperator
-from airflow_volcano.operators.templating import find_file
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.compose import is_volcano
 from airflow_volcano.spec.parse import load
@@ -15,6 +14,7 @@ from airflow_volcano.spec.parse.scalars import model_fields
 from airflow_volcano.spec.pods import arguments as pod_arguments
 from airflow_volcano.spec.quoting import quoted
 from airflow_volcano.spec.request import POD_ARGUMENTS, is_settled
+from airflow_volcano.task.arguments.templating import find_file
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context

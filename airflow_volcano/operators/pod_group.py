@@ -10,10 +10,10 @@ from airflow_volcano import compat
 from airflow_volcano.errors import SpecError
 from airflow_volcano.operators.base import is_for_this_try
 from airflow_volcano.operators.failures import airflow_errors
-from airflow_volcano.operators.members import argument, instances, is_a, is_mapped, join_gang, member_of
 from airflow_volcano.spec.quoting import quoted
 from airflow_volcano.spec.request import JobRequest, Placement, is_settled
 from airflow_volcano.spec.schema.shape import Findings
+from airflow_volcano.task.arguments.members import argument, instances, is_a, is_mapped, join_gang, member_of
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
@@ -216,10 +216,11 @@ class DeletePodGroupOperator(compat.BaseOperator):
         self.stop_pods = stop_pods
 
     def execute(self, context: Context) -> None:
-        from airflow_volcano.hooks.volcano import VolcanoHook, identity_of
+        from airflow_volcano.hooks.volcano import VolcanoHook
         from airflow_volcano.lifecycle import blocking
         from airflow_volcano.lifecycle.records import log_to
         from airflow_volcano.lifecycle.run.pod_group import release
+        from airflow_volcano.task.identity import identity_of
 
         with airflow_errors(), VolcanoHook(self.volcano_conn_id) as hook:
             identity, emit = identity_of(context), log_to(self.log)

@@ -13,13 +13,13 @@ import msgspec
 
 from airflow_volcano import compat
 from airflow_volcano.errors import KilledError, VolcanoError
-from airflow_volcano.hooks.connection import DEFAULT_CONN_IDS, Target
 from airflow_volcano.hooks.volcano import VolcanoHook
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.cleanup import finish
 from airflow_volcano.lifecycle.logs.unread import log_unread
 from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules, plain
 from airflow_volcano.lifecycle.run.task_try import TaskTry
+from airflow_volcano.task.connection import DEFAULT_CONN_IDS, Target
 from airflow_volcano.task.reporter import Reporter
 from airflow_volcano.triggers.job import FORMAT, TOO_OLD, VolcanoJobTrigger
 

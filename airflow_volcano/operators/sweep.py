@@ -54,10 +54,10 @@ class VolcanoSweepOperator(compat.BaseOperator):
                 raise SpecError(f"{name} is {quoted(value)}, but must be True or False.")
 
     def execute(self, context: Context) -> list[dict[str, Any]]:
-        from airflow_volcano.hooks.sweep import sweep
         from airflow_volcano.hooks.volcano import VolcanoHook
         from airflow_volcano.lifecycle.records import log_to
         from airflow_volcano.lifecycle.sweep.leftovers import Scope
+        from airflow_volcano.task.sweep import sweep
 
         with airflow_errors(), VolcanoHook(self.volcano_conn_id) as hook:
             namespace = None if self.all_namespaces else hook.get_namespace(self.namespace)

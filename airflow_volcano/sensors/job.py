@@ -143,9 +143,9 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
         )
 
     def _rules(self, context: Context) -> Rules:
-        from airflow_volcano.hooks.connection import setting
         from airflow_volcano.kinds.job import Tolerance
         from airflow_volcano.lifecycle.records import Rules
+        from airflow_volcano.task.connection import setting
 
         pods = self.log_pods if isinstance(self.log_pods, str) else list(self.log_pods)
         return Rules(

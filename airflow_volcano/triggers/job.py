@@ -19,8 +19,6 @@ from airflow_volcano import compat
 from airflow_volcano.cluster.backoff import back_off
 from airflow_volcano.cluster.shared import connect
 from airflow_volcano.errors import VolcanoError
-from airflow_volcano.hooks.connection import Target, flag, setting
-from airflow_volcano.hooks.orphans import OrphanScope, Patrol
 from airflow_volcano.lifecycle.cleanup import finish
 from airflow_volcano.lifecycle.follow.follower import Follower
 from airflow_volcano.lifecycle.logs.pacing import Pacer, flush
@@ -29,6 +27,8 @@ from airflow_volcano.lifecycle.logs.unread import UNREAD_LOGS
 from airflow_volcano.lifecycle.records import Emit, Event, JobRef, Outcome, Rules, plain, warning
 from airflow_volcano.lifecycle.run.recovery import Resubmit, decide
 from airflow_volcano.lifecycle.run.task_try import follow_to_decision
+from airflow_volcano.task.connection import Target, flag, setting
+from airflow_volcano.task.orphans import OrphanScope, Patrol
 from airflow_volcano.task.reporter import Reporter
 from airflow_volcano.triggers.cancellation import is_to_stay
 from airflow_volcano.triggers.log_file import LogFile

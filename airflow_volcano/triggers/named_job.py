@@ -8,9 +8,9 @@ import msgspec
 
 from airflow_volcano.cluster.shared import connect
 from airflow_volcano.errors import VolcanoError
-from airflow_volcano.hooks.connection import Target
 from airflow_volcano.lifecycle.follow.arrival import arrival
 from airflow_volcano.lifecycle.records import Rules, log_to, plain
+from airflow_volcano.task.connection import Target
 from airflow_volcano.triggers.job import VolcanoJobTrigger
 
 

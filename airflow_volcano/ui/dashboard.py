@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_volcano import compat
 from airflow_volcano.errors import SpecError
-from airflow_volcano.hooks.dashboard_url import ADDRESS, PLACEHOLDERS, check, fill
+from airflow_volcano.task.dashboard_url import ADDRESS, PLACEHOLDERS, check, fill
 
 if TYPE_CHECKING:
     from airflow_volcano.lifecycle.records import JobRef

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from airflow_volcano.errors import CredentialsError
-from airflow_volcano.hooks.connection import Target, flag
+from airflow_volcano.task.connection import Target, flag
 
 
 @pytest.mark.parametrize(

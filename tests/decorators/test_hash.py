@@ -6,8 +6,8 @@ import pytest
 
 from airflow_volcano import Role, compat
 from airflow_volcano.decorators import program
-from airflow_volcano.operators.prepare import prepare
 from airflow_volcano.spec.identity import HASH_FORMAT, SPEC_HASH
+from airflow_volcano.task.prepare import prepare
 from tests.rig.tasks import TaskInstance
 
 SOURCE = "def train(data, ds=None, rate=1, **context):\n    return f'${data}'\n"

@@ -121,7 +121,7 @@ def test_a_ray_job_counts_as_removed_only_once_kuberay_has_let_go(cluster, names
 
 def prepared(operator, **arguments):
     import airflow_volcano
-    from airflow_volcano.operators.prepare import prepare
+    from airflow_volcano.task.prepare import prepare
 
     with airflow_volcano.VolcanoHook() as hook:
         return prepare(getattr(airflow_volcano, operator)(task_id="job", **arguments), hook, None).job

@@ -3,7 +3,7 @@
 import copy
 import logging
 
-from airflow_volcano.operators.prepare import prepare
+from airflow_volcano.task.prepare import prepare
 from tests.rig.tasks import TaskInstance
 
 

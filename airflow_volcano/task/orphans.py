@@ -13,10 +13,10 @@ from asgiref.sync import sync_to_async
 from airflow_volcano import compat
 from airflow_volcano.cluster.credentials import Access
 from airflow_volcano.cluster.shared import SharedClient, connect
-from airflow_volcano.hooks.connection import setting
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.sweep.leftovers import FINAL_STATES
 from airflow_volcano.lifecycle.sweep.orphans import Suspect, delete_orphan, suspects
+from airflow_volcano.task.connection import setting
 from airflow_volcano.timeouts import within
 
 #: How long a triggerer goes on looking after its last job in a namespace.

@@ -6,10 +6,10 @@ import re
 from pathlib import PurePosixPath
 
 from airflow_volcano.lifecycle.follow.summary import RESULT_SIDECAR
-from airflow_volcano.operators import result_senders as senders
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.limits import message_room
 from airflow_volcano.spec.request import MESSAGE_PATH, RESULT_PATH
+from airflow_volcano.task.results import senders
 
 _FOLDER = str(PurePosixPath(RESULT_PATH).parent)
 _SHELL = re.compile(r"(ba|da|a)?sh")

@@ -31,10 +31,10 @@ _LOG_BYTES = 16 * 2**20
 
 def prepare(job: dict[str, Any], operator: VolcanoBaseOperator) -> None:
     """Let rank 0 of a job that has been hashed send a large result, where there is a safe way."""
-    from airflow_volcano.hooks.connection import flag, setting
     from airflow_volcano.kinds.pods import Pod
     from airflow_volcano.kinds.registry import kind_in
-    from airflow_volcano.operators import result_routes
+    from airflow_volcano.task.connection import flag, setting
+    from airflow_volcano.task.results import routes as result_routes
 
     outline = kind_in([job]).unsent(job)
     wraps, image = flag("result_wrapper"), setting("result_image")
@@ -52,7 +52,7 @@ def prepare(job: dict[str, Any], operator: VolcanoBaseOperator) -> None:
 
 def read(hook: VolcanoHook, ref: JobRef, outcome: Outcome, log: Any) -> Any:
     """What rank 0 of a job that succeeded wrote to the result file. The job must still be there."""
-    from airflow_volcano.operators.result_senders import NOT_SENT, RECEIPT
+    from airflow_volcano.task.results.senders import NOT_SENT, RECEIPT
 
     result = outcome.result
     if result is None:

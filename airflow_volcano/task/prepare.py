@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow_volcano.errors import SpecError
-from airflow_volcano.hooks.connection import setting
-from airflow_volcano.hooks.volcano import VolcanoHook, identity_of
 from airflow_volcano.kinds.job import Tolerance
 from airflow_volcano.kinds.registry import kind_in
 from airflow_volcano.lifecycle.history import Submission, recoveries_after
 from airflow_volcano.lifecycle.records import Rules
 from airflow_volcano.lifecycle.sweep.leftovers import ON_FINISH, OUTLIVES_TASK
-from airflow_volcano.operators.arguments import exit_codes, finish_action
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import PREFIX, Identity
 from airflow_volcano.spec.pods.additions import add_shared_memory, add_variables
 from airflow_volcano.spec.quoting import quoted
+from airflow_volcano.task.arguments.options import exit_codes, finish_action
+from airflow_volcano.task.connection import setting
+from airflow_volcano.task.identity import identity_of
+
+if TYPE_CHECKING:
+    from airflow_volcano.hooks.volcano import VolcanoHook
 
 
 def prepare(operator: Any, hook: VolcanoHook, context: Any, history: Sequence[Submission] = ()) -> Bundle:

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 
 from airflow_volcano import compat
 from airflow_volcano.errors import SpecError
-from airflow_volcano.operators import members
+from airflow_volcano.task.arguments import members
 
 airflow_3 = pytest.mark.skipif(compat.AIRFLOW < (3, 0), reason="Airflow 2 has no supervisor")
 
@@ -48,7 +48,7 @@ def test_our_names_are_those_that_airflows_own_compat_package_gives():
 @airflow_3
 def test_get_task_states_takes_a_map_index_and_the_release_without_it_is_excluded(runner):
     assert "map_index" in inspect.signature(runner.RuntimeTaskInstance.get_task_states).parameters
-    project = (Path(__file__).parents[1] / "pyproject.toml").read_text()
+    project = (Path(__file__).parents[2] / "pyproject.toml").read_text()
     allowed = Requirement(re.search(r'"(apache-airflow>.*)"', project)[1]).specifier
     assert list(allowed.filter(["2.11.0", "3.0.0", "3.0.1"])) == ["2.11.0", "3.0.1"]
 

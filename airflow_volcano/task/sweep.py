@@ -8,12 +8,12 @@ from functools import cache
 
 from airflow_volcano import compat
 from airflow_volcano.cluster.client import Client
-from airflow_volcano.hooks.connection import setting
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.records import Emit, log_to
 from airflow_volcano.lifecycle.sweep.leftovers import DELETED, Leftover, Scope, States, Unknown, findings
 from airflow_volcano.lifecycle.sweep.sweeper import carry_out, take_inventory
 from airflow_volcano.spec.identity import Identity
+from airflow_volcano.task.connection import setting
 
 _LOG = log_to(logging.getLogger(__name__))
 
