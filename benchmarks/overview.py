@@ -20,39 +20,39 @@ LIVE_TASKS, RECORDS, ROUNDS = 1000, 100_000, 5
 
 def add_live_tasks():
     """Gangs of 8 pods in 20 DAGs. Each has its view and its draft."""
+    from airflow import settings
+    from sqlalchemy.orm import Session
+
     from airflow_volcano.cli.sample_usage import TASKS
-    from airflow_volcano.store import usage as ledger
-    from airflow_volcano.store.drafts import DraftWriter
+    from airflow_volcano.store.place import TaskAddress
     from tests.diagnosis.scene import running
     from tests.ui.live_gangs import add_dags, add_gang, view
     from tests.ui.week import RUN_ID, Script, job
 
-    with ledger.open_session() as session:
+    with Session(settings.engine) as session:
         script, dag_ids = Script(session), [f"live_{number}" for number in range(20)]
         add_dags(script, [*dag_ids, *(task[0] for task in TASKS)])
         for number in range(LIVE_TASKS):
             dag_id = dag_ids[number % len(dag_ids)]
             add_gang(script, dag_id, "train", view(8, running()), number)
-            draft = DraftWriter(
-                {"dag_id": dag_id, "task_id": "train", "run_id": RUN_ID, "map_index": number}, 1
-            )
-            draft.update("research", [job(str(number), time.time(), None, 64)])
-            draft.write()
+            task = TaskAddress(dag_id, "train", RUN_ID, number)
+            script.draft(task, 1, "research", [job(str(number), time.time(), None, 64)])
 
 
 def add_records(count):
     """All within the period that is asked for. The database copies them from 10,000 different ones."""
+    from airflow import settings
     from airflow.models.log import Log
     from sqlalchemy import insert, text
+    from sqlalchemy.orm import Session
 
     from airflow_volcano.cli.sample_usage import rows
-    from airflow_volcano.store import usage as ledger
 
     made_up = list(rows(10_000, days=29))
     columns = ", ".join(made_up[0])
     latest = f"SELECT * FROM log ORDER BY id DESC LIMIT {len(made_up)}"
     copies = f"generate_series(2, {count // len(made_up)})"
-    with ledger.open_session() as session:
+    with Session(settings.engine) as session:
         session.connection().execute(insert(Log), made_up)
         session.execute(text(f"INSERT INTO log ({columns}) SELECT {columns} FROM ({latest}) l, {copies}"))
         session.execute(text("ANALYZE"))
@@ -67,7 +67,7 @@ def measure(airflow, records):
         now, now_seconds = timed(airflow, http, records, "now")
         history, history_seconds = timed(airflow, http, records, "history?days=30")
     assert sum(len(queue["gangs"]) for queue in now["queues"]) == LIVE_TASKS
-    assert history["total"]["tries"] == records
+    assert history["total"]["tries"] == records + LIVE_TASKS
     return now_seconds, history_seconds
 
 

@@ -7,14 +7,13 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from airflow.models.log import Log
-from sqlalchemy import insert
-
+from airflow_volcano.compat import tables
 from airflow_volcano.diagnosis.cause import Fault
 from airflow_volcano.lifecycle.admin.usage import DAY, HOUR
-from airflow_volcano.lifecycle.admin.usage_record import Draft
 from airflow_volcano.lifecycle.history import Submission
-from airflow_volcano.store import usage as ledger
+from airflow_volcano.store.drafts import StoredDraft
+from airflow_volcano.store.pending import Ending
+from airflow_volcano.store.records import TryUsage
 
 #: DAG, task, queue, GPUs, usual hours, and how often in a hundred tries.
 TASKS = (
@@ -39,8 +38,8 @@ def rows(count: int, days: float) -> Iterator[dict[str, Any]]:
             code = dice.choice(("node-lost", "hardware-fault"))
             fault = Fault(code, "infrastructure", node=node, at=at, bad_nodes=(node,))
             history.insert(0, _job(dice, at, gpus, hours / 2, fault))
-        draft = Draft(dag_id, task_id, f"made_up_{number}", -1, 1, queue, tuple(history))
-        yield ledger.row_of(draft, draft.record(end, failed=failed), end)
+        draft = StoredDraft(dag_id, task_id, f"made_up_{number}", -1, 1, queue, tuple(history))
+        yield TryUsage.of(draft, Ending(end, failed)).row()
 
 
 def _job(dice: random.Random, end: float, gpus: int, hours: float, fault: Fault | None) -> Submission:
@@ -51,6 +50,5 @@ def _job(dice: random.Random, end: float, gpus: int, hours: float, fault: Fault 
 
 
 if __name__ == "__main__":
-    with ledger.open_session() as session:
-        session.execute(insert(Log), list(rows(600, days=30)))
-        session.commit()
+    with tables.transaction() as database:
+        tables.add_to_audit_log(database, list(rows(600, days=30)))

@@ -97,7 +97,7 @@ def _print_table(usage: Usage, rows: Sequence[Any], by: str) -> None:
             when = f"{row.last_fault:%Y-%m-%d %H:%M}"
             table.add_row(verbatim(row.name), f"{row.faults:,}", when, verbatim(_causes(row.causes)))
     else:
-        print(f"Tries that ended {period}")
+        print(f"Tries {period}")
         headings = (
             "TRIES",
             "GPU-H",

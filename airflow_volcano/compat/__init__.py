@@ -25,6 +25,8 @@ EARLY_EVENTS_FAIL_TASKS = AIRFLOW >= (3, 0)
 THREADS_MAY_ASK = AIRFLOW >= (3, 2)
 #: Plugins can add a tab to a task instance.
 HAS_TABS = AIRFLOW >= (3, 1)
+#: An XCom belongs to one try. Before 3.4 the next try wipes it.
+XCOMS_OUTLIVE_TRIES = AIRFLOW >= (3, 4)
 
 #: Each name's modules, the newest first. They load on first use, since DAG files are parsed all day.
 #: `airflow.providers.common.compat.sdk` has most of them, but came after Airflow 2.11.0 and 3.1.0.
@@ -48,6 +50,7 @@ _MODULES = {
     "DecoratedOperator": ("airflow.sdk.bases.decorator", "airflow.decorators.base"),
     "Stats": ("airflow.sdk.observability.stats", "airflow.stats"),
     "TaskGroup": ("airflow.sdk", "airflow.utils.task_group"),
+    "Variable": ("airflow.sdk", "airflow.models.variable"),
     "XCom": ("airflow.sdk.execution_time.xcom", "airflow.models.xcom"),
     "XComArg": ("airflow.sdk", "airflow.models.xcom_arg"),
     "conf": ("airflow.sdk.configuration", "airflow.configuration"),
@@ -219,6 +222,11 @@ def try_id(context: Any) -> str:
 def is_scheduled(ti: Any) -> bool:
     """Whether Airflow runs this task, and can be asked about others. A test may just call `execute`."""
     return is_supervised() if AIRFLOW >= (3, 0) else bool(getattr(ti, "job_id", None))
+
+
+def has_database(ti: Any) -> bool:
+    """On Airflow 2, a task instance is a row of the database."""
+    return hasattr(ti, "refresh_from_db")
 
 
 def can_feed_tab() -> bool:

@@ -12,18 +12,18 @@ from contextlib import contextmanager
 from typing import Any
 
 from airflow import settings
-from airflow.models import taskinstance, xcom
+from airflow.models import log, taskinstance, xcom
 from airflow.models.crypto import get_fernet
-from airflow.models.log import Log
 from airflow.models.variable import Variable
 from sqlalchemy import and_, literal, or_, select, union_all
 from sqlalchemy.engine import Connection
+from sqlalchemy.orm import Session, object_session
 
 from airflow_volcano.compat import AIRFLOW, conf
 
 ADDRESS = ("dag_id", "task_id", "run_id", "map_index")
 
-audit_log: Any = Log.__table__
+audit_log: Any = log.Log.__table__
 variables: Any = Variable.__table__
 _instances: Any = taskinstance.TaskInstance.__table__
 
@@ -34,6 +34,19 @@ def transaction() -> Iterator[Connection]:
     engine: Any = settings.engine
     with engine.begin() as connection:
         yield connection
+
+
+@contextmanager
+def transaction_of(row: Any) -> Iterator[Connection]:
+    """A savepoint in this ORM object's transaction, so that an error of ours leaves that intact."""
+    if (session := object_session(row)) is None:
+        with transaction() as connection:
+            yield connection
+        return
+    session.flush()
+    # Not the session's own savepoint: the scheduler takes its release for a forbidden commit.
+    with session.connection().begin_nested():
+        yield session.connection()
 
 
 @contextmanager
@@ -91,6 +104,11 @@ def attempt_xcoms() -> Any:
     return models.XComModelV2.__table__
 
 
+def attempt_ids(dag_id: str, run_id: str) -> Any:
+    """From 3.4 on: a query for the `task_instance_id` of each try in a run."""
+    return select(_instances.c.id).filter_by(dag_id=dag_id, run_id=run_id)
+
+
 def xcom_value(stored: Any) -> Any:
     """Some versions encode a value twice. Raises ValueError."""
     return json.loads(stored) if isinstance(stored, str) else stored
@@ -101,6 +119,24 @@ def variable_text(row: Any) -> str:
     return str(
         get_fernet().decrypt(row.val.encode()).decode() if row.val and row.is_encrypted else row.val or ""
     )
+
+
+def set_variable(key: str, text: str, description: str) -> None:
+    """`Variable.set` would ask the secrets backends whether they have the key too."""
+    fernet = get_fernet()
+    row = {"val": fernet.encrypt(text.encode()).decode(), "is_encrypted": fernet.is_encrypted}
+    with transaction() as connection:
+        connection.execute(variables.delete().where(variables.c.key == key))
+        connection.execute(variables.insert().values(key=key, description=description, **row))
+
+
+def add_to_audit_log(connection: Connection, rows: list[dict[str, Any]]) -> None:
+    if resolve_team_name := getattr(log, "resolve_team_name", None):
+        with Session(connection) as session:
+            teams = {dag: resolve_team_name(dag, session=session) for dag in {row["dag_id"] for row in rows}}
+        rows = [{**row, "team_name": teams[row["dag_id"]]} for row in rows]
+    if rows:
+        connection.execute(audit_log.insert(), rows)
 
 
 def saved_state(dag_id: str, task_id: str, run_id: str, map_index: int, key: str) -> Any:

@@ -57,11 +57,11 @@ class TaskRun:
     def __enter__(self: T) -> T:
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, *_: object) -> None:
         # Until Airflow has recorded a deferral, a kill still comes to this process.
         if kind is not compat.TaskDeferred:
             self._try = None
-            self._reporter.close(self._context)
+            self._reporter.close(error=error)
             self._hook.close()
 
     def start(self, rules: Rules) -> Any:

@@ -1,57 +1,111 @@
-"""On a worker or a triggerer: keeps the draft of a try's usage record in a Variable.
+"""On a worker or a triggerer: writes a try's view, and the draft of what has to outlive the try.
 
-Nothing else that both can write outlives a clear. XComs are wiped, a trigger has no task state store,
-and from Airflow 3 on neither has the database. `ledger` takes the draft away once the try is over.
+From Airflow 3 on neither has the database, so the scheduler turns a draft into records when the DAG run
+ends. Until then it has to outlive retries and clears. An XCom does so from Airflow 3.4 on. Before that,
+only a Variable does and can be written by a trigger, so it carries the last view too.
 """
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from airflow_volcano import compat
 from airflow_volcano.lifecycle.admin.usage_record import Draft, essentials
 from airflow_volcano.lifecycle.history import Submission
 from airflow_volcano.spec.names import digest
+from airflow_volcano.store.packing import Packed, view_key
+from airflow_volcano.store.place import TaskAddress
 
-PREFIX = "volcano_usage_"
-DESCRIPTION = "What a running Volcano task holds, for `airflow-volcano usage`. Removed after the task ends."
-
-
-def has_database(ti: Any) -> bool:
-    """On Airflow 2, a task instance is a row of the database."""
-    return hasattr(ti, "refresh_from_db")
+#: An XCom's key, and the start of a Variable's.
+DRAFT_KEY = "volcano_usage"
+DESCRIPTION = "What a Volcano task has used so far. It is removed when its DAG run ends."
 
 
-class DraftWriter:
-    """`update` is quick. `write` blocks, may raise, and does nothing unless the draft has changed."""
+class StoredDraft(Draft):
+    """Its history is empty if the try has no job of its own, as a sensor's has not."""
 
-    def __init__(self, address: dict[str, Any], try_number: int) -> None:
-        self._address, self._try_number = address, try_number
-        self._latest: tuple[str, Sequence[Submission]] | None = None
-        self._written: Draft | None = None
+    view: Packed | None = None
+
+    @property
+    def task(self) -> TaskAddress:
+        return TaskAddress(self.dag_id, self.task_id, self.run_id, self.map_index)
+
+
+def key_of_run(dag_id: str, run_id: str) -> str:
+    """The start of the keys of a run's Variables."""
+    return f"{DRAFT_KEY}_{digest(dag_id, run_id, length=16)}_"
+
+
+def key_of_try(task: TaskAddress, try_number: int) -> str:
+    attempt = digest(task.task_id, task.map_index, try_number, length=16)
+    return f"{key_of_run(task.dag_id, task.run_id)}{attempt}_"
+
+
+class TryWriter:
+    """`update` and `end` are quick. The others block, and may raise."""
+
+    def __init__(self, task: TaskAddress, try_number: int) -> None:
+        self._task, self._try_number = task, try_number
+        self._jobs: tuple[str, Sequence[Submission]] = "", ()
+        self._ended_at: float | None = None
+        self._failed: bool | None = None
+        self._view: Packed | None = None
+        self._written: StoredDraft | None = None
 
     def update(self, queue: str, history: Sequence[Submission]) -> None:
-        self._latest = queue, history
+        self._jobs = queue, history
 
-    def write(self) -> None:
-        if self._latest is None or not compat.conf.getboolean("volcano", "record_usage", fallback=True):
+    def end(self, *, failed: bool | None) -> None:
+        self._ended_at, self._failed = time.time(), failed
+
+    def latest_view(self) -> Packed | None:
+        """This process's last, or else that of the one that followed the job before."""
+        if self._view is None and compat.can_feed_tab():
+            self._view = compat.BaseXCom.get_one(key=view_key(self._try_number), **asdict(self._task))
+        return self._view
+
+    def write_view(self, view: Packed) -> None:
+        if compat.can_feed_tab():
+            self._view = view
+            self._set_xcom(view_key(self._try_number), view)
+
+    def write_draft(self, *, last: bool = False) -> None:
+        """Only if it has changed. A new view alone counts only for the last write of this process."""
+        queue, history = self._jobs
+        is_wanted = compat.conf.getboolean("volcano", "record_usage", fallback=True)
+        draft = StoredDraft(
+            **asdict(self._task),
+            try_number=self._try_number,
+            queue=queue,
+            history=essentials(history) if is_wanted else (),
+            ended_at=self._ended_at,
+            failed=self._failed,
+        )
+        if not last and (not draft.history or (self._written and draft == replace(self._written, view=None))):
             return
-        queue, history = self._latest
-        draft = Draft(**self._address, try_number=self._try_number, queue=queue, history=essentials(history))
-        if draft != self._written:
-            key = PREFIX + digest(history[0].uid, self._try_number, length=32)
-            _variables().set(key, msgspec.json.encode(draft).decode(), description=DESCRIPTION)
+        if not compat.XCOMS_OUTLIVE_TRIES:
+            draft.view = self.latest_view()
+        if draft != self._written and (draft.history or draft.view):
+            self._set_draft(draft)
             self._written = draft
 
+    def _set_draft(self, draft: StoredDraft) -> None:
+        # A process that knows of no job must not overwrite the draft of one that did.
+        first_job = digest(draft.history[0].uid) if draft.history else "view"
+        key, text = key_of_try(self._task, self._try_number) + first_job, msgspec.json.encode(draft).decode()
+        if not compat.is_supervised():
+            from airflow_volcano.compat import tables
 
-def _variables() -> Any:
-    if compat.is_supervised():
-        from airflow.sdk import Variable
+            tables.set_variable(key, text, DESCRIPTION)
+        elif compat.XCOMS_OUTLIVE_TRIES:
+            self._set_xcom(DRAFT_KEY, msgspec.json.decode(text))
+        else:
+            compat.Variable.set(key, text, description=DESCRIPTION)
 
-        return Variable
-    from airflow.models.variable import Variable as Row
-
-    return Row
+    def _set_xcom(self, key: str, value: object) -> None:
+        # Not through a custom XCom backend: the API server and the scheduler may lack its credentials.
+        compat.BaseXCom.set(key, value, **asdict(self._task))

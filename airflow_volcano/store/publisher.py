@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import dataclasses
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from airflow_volcano import compat
 from airflow_volcano.lifecycle.records import Emit, JobUpdate, warning
-from airflow_volcano.store.view import View, pack, view_of
+from airflow_volcano.store.view import View, view_of
 
 #: The least time between two views of a job. It grows by a second for every 250 pods.
 PAUSE_SECONDS = 2.0
@@ -28,18 +28,25 @@ _turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDict
 class ViewPublisher:
     """Lives on the engine's event loop. `store` may block and raise: it runs in a thread."""
 
-    def __init__(self, store: Callable[[dict[str, Any]], None], emit: Emit) -> None:
+    def __init__(self, store: Callable[[View], None], emit: Emit) -> None:
         self._store, self._emit = store, emit
         self._news: JobUpdate | None = None
         self._writer: asyncio.Task[None] | None = None
         self._due = time.monotonic() + PAUSE_SECONDS / 2
         self._digest: int | None = None
         self._warned = False
+        # Airflow 3.4 tells by the context which task writes, and news may come from a shared watch's.
+        self._context = contextvars.copy_context()
 
     def offer(self, progress: JobUpdate) -> None:
         self._news = progress
         if self._writer is None:
-            self._writer = asyncio.create_task(self._keep_up())
+            self._writer = self._context.copy().run(asyncio.create_task, self._keep_up())
+
+    def write_now(self, progress: JobUpdate) -> None:
+        """Off the loop, while nothing is offered. Blocks."""
+        with self._harmlessly():
+            self._send(view_of(progress))
 
     async def flush(self) -> None:
         """Write what is pending now, and out of turn. Afterwards no write is under way."""
@@ -71,7 +78,7 @@ class ViewPublisher:
     def _send(self, view: View | None) -> None:
         with self._harmlessly():
             if view and (digest := hash(msgspec.json.encode(replace(view, seen=0)))) != self._digest:
-                self._store(pack(_masked(view)))
+                self._store(_masked(view))
                 self._digest = digest
 
     @contextmanager

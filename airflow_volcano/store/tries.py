@@ -13,8 +13,12 @@ from sqlalchemy import String, cast, literal, select
 from sqlalchemy.engine import Connection
 
 from airflow_volcano.compat import tables
+from airflow_volcano.store.drafts import key_of_try
+from airflow_volcano.store.packing import VIEW_KEY, unpack, view_key
+from airflow_volcano.store.pending import in_variables
 from airflow_volcano.store.place import TaskAddress
-from airflow_volcano.store.view import VIEW_KEY, View, unpack, view_key
+from airflow_volcano.store.records import recorded_view
+from airflow_volcano.store.view import View
 
 _GANG_SETUP = "CreatePodGroupOperator"
 #: A deferred task is scheduled and queued again each time that it resumes.
@@ -45,7 +49,14 @@ def stored_view(database: Connection, task: TaskAddress, attempt: Try) -> Any:
     query = select(xcoms.c.value).filter_by(**asdict(task), key=key).order_by(xcoms.c.timestamp.desc())
     if (stored := database.scalar(query)) is not None:
         return tables.xcom_value(stored)
+    # Before Airflow 3.4, the next try has wiped that XCom.
+    drafts = [row.draft for row in in_variables(database, key_of_try(task, attempt.number)) if row.draft.view]
+    if drafts:
+        return max(drafts, key=lambda draft: draft.ended_at or 0).view
+    if attempt.started and (stored := recorded_view(database, task, attempt.number, attempt.started)):
+        return stored
     try:
+        # Release 0.1 kept it there.
         return tables.saved_state(**asdict(task), key=key)
     except Exception as error:
         raise ValueError(f"the API server can't reach the task state store's backend ({error!r})") from error

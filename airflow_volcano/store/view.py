@@ -1,20 +1,15 @@
-"""What the tab shows of a job, and its stored form.
+"""What the tab shows of a job.
 
-Views lie in Airflow's database and logs. A field may be added, with a default. Any other change
-needs a new FORMAT.
+Views lie in Airflow's database. A field may be added, with a default. Any other change needs a new
+`packing.FORMAT`.
 """
 
 from __future__ import annotations
 
-import base64
-import zlib
 from collections import Counter
 from itertools import chain
-from typing import Any
 
-import msgspec
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from airflow_volcano.diagnosis.blame import exit_code_of, first_failure
 from airflow_volcano.diagnosis.capacity import without_holders
@@ -26,14 +21,7 @@ from airflow_volcano.lifecycle.records import JobUpdate
 from airflow_volcano.store.history import HistoryRow, Totals, rows_of, totals_of
 from airflow_volcano.store.place import PlaceInLine, place_of
 
-FORMAT = 1
-VIEW_KEY = "volcano_view_try_"
 MOST_PODS = 1000
-#: Below the 65,535 bytes that Airflow's state store takes without a warning.
-LARGEST_PACKED = 48_000
-LARGEST_UNPACKED = 4 << 20
-#: Starts the log record that holds a view. No pod can forge it, since its lines start with its name.
-LOG_MARK = "volcano-view "
 
 
 class PodRun(Struct, omit_defaults=True):
@@ -104,11 +92,6 @@ class View(Struct):
     place: PlaceInLine | None = None
 
 
-def view_key(try_number: int) -> str:
-    """One for each try, so that a try that hasn't yet heard of its end can't overwrite the next."""
-    return f"{VIEW_KEY}{try_number}"
-
-
 def view_of(progress: JobUpdate) -> View:
     snapshot, job, roster = progress.snapshot, progress.snapshot.job, progress.snapshot.roster
     cause, place = progress.cause, snapshot.place
@@ -133,26 +116,6 @@ def view_of(progress: JobUpdate) -> View:
         history=rows_of(progress.history),
         place=place_of(snapshot),
     )
-
-
-def pack(view: View) -> dict[str, Any]:
-    """Small enough to store, at the price of the healthiest pods if need be."""
-    while True:
-        text = base64.b64encode(zlib.compress(msgspec.json.encode(view))).decode()
-        if len(text) <= LARGEST_PACKED or not view.pods:
-            return {"format": FORMAT, "packed": text}
-        view = replace(view, pods=view.pods[: len(view.pods) * 3 // 4])
-
-
-def unpack(stored: Any) -> View:
-    """Raises ValueError. Anyone who may edit an XCom can put anything here."""
-    try:
-        if stored["format"] > FORMAT:
-            raise ValueError("the API server's airflow-provider-volcano is older than the worker's")
-        data = zlib.decompressobj().decompress(base64.b64decode(stored["packed"]), LARGEST_UNPACKED)
-        return msgspec.json.decode(data, type=View)
-    except (LookupError, TypeError, zlib.error, msgspec.DecodeError):
-        raise ValueError("it is damaged") from None
 
 
 def _shares(snapshot: Snapshot) -> list[Share]:

@@ -1,13 +1,9 @@
-"""All that one try tells Airflow about its job, apart from the log: the tab's view, usage, and metrics.
-
-The view is an XCom, which workers and triggerers can both write. Airflow wipes those at the next try,
-so the last one is also put where it stays: the task state store, or failing that the task's log.
-"""
+"""All that one try tells Airflow about its job, apart from the log: the tab's view, usage, and metrics."""
 
 from __future__ import annotations
 
 import asyncio
-import json
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -16,14 +12,19 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from airflow_volcano import compat
+from airflow_volcano.diagnosis.evidence import Snapshot
+from airflow_volcano.errors import KilledError
 from airflow_volcano.kinds.job import Job
+from airflow_volcano.kinds.roster import Roster
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.history import JobRecord, Submission
 from airflow_volcano.lifecycle.records import Event, FailedCleanup, JobRef, JobUpdate, Outcome, log_to
 from airflow_volcano.spec.identity import Identity
-from airflow_volcano.store.drafts import DraftWriter, has_database
+from airflow_volcano.store.drafts import TryWriter
+from airflow_volcano.store.packing import pack, pack_refusal
+from airflow_volcano.store.place import TaskAddress
 from airflow_volcano.store.publisher import ViewPublisher
-from airflow_volcano.store.view import LOG_MARK, view_key
+from airflow_volcano.store.view import View
 from airflow_volcano.timeouts import within
 
 HAND_OVER_SECONDS = 5
@@ -34,45 +35,51 @@ class Reporter:
 
     def __init__(self, ti: Any, log: Any) -> None:
         self._ti, self._log, self._to_log = ti, log, log_to(log)
-        self._feed = self._draft = None
-        self._view: dict[str, Any] | None = None
         self._failed: set[str] = set()
-        if ti and (compat.is_supervised() or has_database(ti)):
-            self._feed = ViewPublisher(self._store, self._to_log)
-            self._draft = DraftWriter(self._address, ti.try_number)
+        self._publisher = self._writer = None
+        if ti and (compat.is_supervised() or compat.has_database(ti)):
+            self._publisher = ViewPublisher(self._store, self._to_log)
+            self._writer = TryWriter(self._task, ti.try_number)
 
     def emit(self, event: Event) -> None:
         self._to_log(event)
-        if isinstance(event, JobUpdate) and self._feed:
-            self._feed.offer(event)
-            if self._draft and event.history and self._is_ours(event.snapshot.job):
-                self._draft.update(event.snapshot.job.queue, event.history)
+        if isinstance(event, JobUpdate) and self._publisher and self._writer:
+            self._publisher.offer(event)
+            if event.history and self._is_ours(event.snapshot.job):
+                self._writer.update(event.snapshot.job.queue, event.history)
         elif isinstance(event, FailedCleanup):
             with self._harmlessly("count a failed cleanup"):
                 compat.Stats.incr("volcano.failed_cleanups", tags=self._tags)
 
     def submitted(self, ref: JobRef, raw: Mapping[str, Any], earlier: Sequence[Submission]) -> None:
-        """On the worker, before it defers: the try has a record even if no triggerer ever follows its job."""
-        if self._draft:
-            with self._harmlessly("record this try's usage"):
+        """On the worker, before it defers: the job shows and counts even if no triggerer follows it."""
+        if self._publisher and self._writer:
+            with self._harmlessly("record this try's job"):
                 # For an adopted job that vanished at once, `raw` is the manifest, which has no UID.
-                job = ref.workload.unsent(raw)
-                submission = JobRecord.read(job).submission or Submission(ref.name, ref.uid, job.created_at)
-                self._draft.update(job.queue, (*earlier, submission))
-                self._draft.write()
+                names = {"namespace": ref.namespace, "name": ref.name, "uid": ref.uid}
+                job, now = ref.workload.of({**raw, "metadata": {**raw["metadata"], **names}}), time.time()
+                new = Submission(ref.name, ref.uid, job.created_at or now)
+                history = (*earlier, JobRecord.read(job).submission or new)
+                self._writer.update(job.queue, history)
+                self._publisher.write_now(JobUpdate(Snapshot(job, Roster(), now=now), None, history=history))
 
     def stop(self) -> None:
         """In a trigger that no longer follows its job."""
-        if self._feed:
-            self._feed.stop()
+        if self._publisher:
+            self._publisher.stop()
 
     async def hand_over(self) -> None:
         """In a trigger, before it fires. The verdict doesn't wait long for the view."""
-        await self._flush(HAND_OVER_SECONDS)
+        if await self._flush(HAND_OVER_SECONDS):
+            with suppress(asyncio.TimeoutError):
+                await within(HAND_OVER_SECONDS, asyncio.shield(sync_to_async(self._write_draft)(last=True)))
 
     async def killed(self) -> None:
         """In a trigger whose task no worker will resume."""
-        await sync_to_async(self._preserve)(None)
+        # Where XComs outlive a try, such a trigger may write none, and Airflow knows when the try ended.
+        if self._writer and not compat.XCOMS_OUTLIVE_TRIES:
+            self._writer.end(failed=None)
+            await sync_to_async(self._write_draft)(last=True)
 
     def pause(self) -> bool:
         """On the worker, before it talks to Airflow again: until 3.2, only one thread at a time may."""
@@ -81,17 +88,15 @@ class Reporter:
     async def _flush(self, seconds: float | None) -> bool:
         """Tells whether the view is written."""
         with suppress(asyncio.TimeoutError):
-            if self._feed:
-                await within(seconds, self._feed.flush())
+            if self._publisher:
+                await within(seconds, self._publisher.flush())
             return True
         return False
 
     def conclude(self, outcome: Outcome) -> None:
         self.pause()
-        if self._draft and outcome.summary.submissions:
-            # A busy triggerer may have fired before it wrote the end.
-            self._draft.update(outcome.summary.queue, outcome.summary.submissions)
-            self._write_draft()
+        if self._writer and outcome.summary.submissions:
+            self._writer.update(outcome.summary.queue, outcome.summary.submissions)
         with self._harmlessly("send the job's metrics"):
             summary, stats = outcome.summary, compat.Stats
             tags = {**self._tags, "queue": summary.queue}
@@ -108,58 +113,44 @@ class Reporter:
                 "volcano.successes" if outcome.succeeded else f"volcano.failures.{outcome.code}", tags=tags
             )
 
-    def close(self, context: Any) -> None:
-        """On the worker, when the try is over."""
-        if self._feed and self.pause():
-            self._preserve(compat.state_store(context))
-            if has_database(self._ti):
-                # Airflow 2 has no API server to do it.
-                with self._harmlessly("file the usage records of earlier tries"):
-                    from airflow_volcano.store.usage import file_drafts
-
-                    file_drafts()
-
-    def _preserve(self, store: Any) -> None:
-        """Keep the last view beyond this try. Blocks."""
-        if not (self._feed and compat.can_feed_tab()):
+    def close(self, *, error: BaseException | None) -> None:
+        """On the worker, when the try is over. `error` is what it ends with."""
+        if not (self._writer and self.pause()):
             return
-        with self._harmlessly("keep this try's view for the Volcano tab"):
-            key = view_key(self._ti.try_number)
-            # After a clear, the next try may have removed the XCom already.
-            if (view := self._view or compat.BaseXCom.get_one(key=key, **self._address)) is None:
-                return
-            if store:
-                store.set(key, view)
-            else:
-                for text in (
-                    "::group::Data for the Volcano tab",
-                    LOG_MARK + json.dumps(view),
-                    "::endgroup::",
-                ):
-                    self._log.info("%s", text)
+        was_stopped = isinstance(error, KilledError) or not isinstance(error, Exception | None)
+        failed = None if was_stopped else not isinstance(error, compat.AirflowSkipException | None)
+        with self._harmlessly("store this try's error for the Volcano tab"):
+            if failed and self._writer.latest_view() is None:
+                self._writer.write_view(
+                    pack_refusal(compat.redact(str(error) or repr(error)), self._ti.dag_id)
+                )
+        self._writer.end(failed=failed)
+        self._write_draft(last=True)
 
-    def _store(self, view: dict[str, Any]) -> None:
+    def _store(self, view: View) -> None:
         """Whatever changes the draft changes the view too, so the two share their pace and their thread."""
-        self._write_draft()
-        if compat.can_feed_tab():
-            self._view = view
-            # Not through a custom XCom backend: the API server may lack its credentials.
-            compat.BaseXCom.set(view_key(self._ti.try_number), view, **self._address)
+        assert self._writer
+        try:
+            self._writer.write_view(pack(view, self._ti.dag_id))
+        finally:
+            self._write_draft()
 
-    def _write_draft(self) -> None:
-        if self._draft:
+    def _write_draft(self, *, last: bool = False) -> None:
+        if self._writer:
             with self._harmlessly("record this try's usage"):
-                self._draft.write()
+                self._writer.write_draft(last=last)
 
     def _is_ours(self, job: Job) -> bool:
         """A sensor follows another task's job, and a group's setup a PodGroup whose pods are other tasks."""
         owner = Identity.from_annotations(job.annotations)
-        return owner is not None and all(getattr(owner, key) == value for key, value in self._address.items())
+        return bool(
+            owner and TaskAddress(owner.dag_id, owner.task_id, owner.run_id, owner.map_index) == self._task
+        )
 
     @property
-    def _address(self) -> dict[str, Any]:
+    def _task(self) -> TaskAddress:
         ti = self._ti
-        return {**self._tags, "run_id": ti.run_id, "map_index": -1 if ti.map_index is None else ti.map_index}
+        return TaskAddress(ti.dag_id, ti.task_id, ti.run_id, -1 if ti.map_index is None else ti.map_index)
 
     @property
     def _tags(self) -> dict[str, str]:

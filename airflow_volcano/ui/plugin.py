@@ -1,10 +1,11 @@
-"""Registers the Volcano tab and page. Every Airflow process imports this, so their code loads later."""
+"""Registers the tab, the page and the listener. Every Airflow process imports this, so it stays light."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from airflow_volcano import compat
+from airflow_volcano.store.listener import RunListener
 
 
 async def _serve_tab(scope: Any, receive: Any, send: Any) -> None:
@@ -19,16 +20,9 @@ async def _serve_overview(scope: Any, receive: Any, send: Any) -> None:
     await app(scope, receive, send)
 
 
-def _with_filing(app: Any) -> Any:
-    from airflow_volcano.ui.filing import Filing
-
-    return Filing(app)
-
-
 class VolcanoPlugin(compat.AirflowPlugin):
     name = "volcano"
-    #: Airflow 2 ignores it.
-    fastapi_root_middlewares = [{"name": "Volcano usage records", "middleware": _with_filing}]  # noqa: RUF012
+    listeners = [RunListener()]  # noqa: RUF012
 
     if compat.HAS_TABS:
         fastapi_apps = [

@@ -12,9 +12,9 @@ from fastapi import Depends, FastAPI, HTTPException
 from fastapi.responses import HTMLResponse, Response
 
 from airflow_volcano.compat import tables
+from airflow_volcano.store.packing import unpack, unpack_refusal
 from airflow_volcano.store.place import TaskAddress
 from airflow_volcano.store.tries import gang_setup_of, stored_view, tries_of
-from airflow_volcano.store.view import unpack
 from airflow_volcano.ui.pages import FRAMES_LOG_IN, json_of, page_of
 
 app = FastAPI(openapi_url=None)
@@ -44,6 +44,7 @@ def view(dag_id: str, task_id: str, map_index: str, run_id: str, try_number: int
             raise HTTPException(404, "There is no such task instance, or no such try.")
         answer: dict[str, Any] = {
             "now": time(),
+            "view": None,
             "tries": [{"number": number, "state": each.state} for number, each in tries.items() if number],
             "try_number": shown.number,
             "state": shown.state,
@@ -51,9 +52,12 @@ def view(dag_id: str, task_id: str, map_index: str, run_id: str, try_number: int
         }
         try:
             stored = stored_view(database, task, shown)
-            answer["view"] = None if stored is None else unpack(stored)
             if stored is None:
                 answer["gang_setup"] = gang_setup_of(database, task)
+            elif refusal := unpack_refusal(stored, dag_id):
+                answer["refusal"] = refusal
+            else:
+                answer["view"] = unpack(stored, dag_id)
         except ValueError as error:
             answer["problem"] = f"The record of this try can't be read: {error}."
     return json_of(answer)

@@ -87,7 +87,7 @@ def test_the_history_shows_the_weeks_sums_to_the_keyboard_in_a_narrow_window(ope
     expect(page.locator("#now")).to_be_visible()
     assert not page.evaluate(too_wide)
     press(page, "History")
-    # The sums are worked out in tests/ui/test_usage.py.
+    # The sums are worked out in tests/store/test_usage.py.
     expect(page.locator("#totals dd")).to_have_text(
         [
             "11033% on failed tries",
@@ -100,7 +100,7 @@ def test_the_history_shows_the_weeks_sums_to_the_keyboard_in_a_narrow_window(ope
     expect(page.locator("#rows td:nth-child(3)")).to_have_text(["88", "21.5"])
     labels = [bar.get_attribute("aria-label") for bar in page.locator(".bars > div").all()]
     assert sum(float(label.split()[2]) for label in labels) == pytest.approx(109.5, abs=0.4)
-    expect(page.locator("#notes")).to_contain_text("1 task still running")
+    expect(page.locator("#notes")).to_contain_text("1 job not seen to end")
     assert not page.evaluate(too_wide)
 
     press(page, "Nodes to repair")
@@ -129,7 +129,7 @@ def test_a_user_who_may_read_one_dag_of_two_sees_nothing_of_the_other(airflow, o
     for path in ("now", "history?days=30"):
         sent = page.request.get(f"/volcano-overview/{path}", headers=login).text()
         assert "llm" in sent
-        assert not [word for word in ("vision", "gpu-3", "hardware-fault", "still running") if word in sent]
+        assert not [word for word in ("vision", "gpu-3", "hardware-fault") if word in sent]
 
 
 def test_with_nothing_to_show_it_says_what_would_appear(open_as):

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from airflow_volcano import compat
 from airflow_volcano.lifecycle.records import JobUpdate
-from airflow_volcano.store.view import pack, unpack, view_key, view_of
+from airflow_volcano.store.packing import pack, unpack, view_key
+from airflow_volcano.store.view import view_of
 from tests.diagnosis.scene import Scene as MadeUpGang
 from tests.diagnosis.scene import exited, running
 from tests.live.browser import PATIENCE_MS, chromium, expect
@@ -224,7 +225,7 @@ def test_a_waiting_job_leads_to_its_queues_holder_and_neither_looks_alive_once_s
 
     # A job that has failed while its task goes on, as between two jobs of a recovery.
     real = stored(holder)
-    store_view(show, holder, pack(replace(unpack(real), succeeded=False)))
+    store_view(show, holder, pack(replace(unpack(real), succeeded=False), show.run.dag_id))
     expect(open_alone(page, show, holder).locator("#title .badge")).to_have_text("Job ended")
     store_view(show, holder, real)
 
@@ -252,7 +253,13 @@ def test_in_a_gang_of_500_the_first_failure_is_on_top_and_any_pod_can_be_found(s
     for index in range(500):
         gang.pod(index, {317: exited(137, 8, "OOMKilled"), 40: exited(1, 9)}.get(index, running()))
     eventually(lambda: show.run.status("retried", 0).state == "success")
-    store_view(show, "retried", pack(view_of(JobUpdate(gang.at(10), None, final=True))), 2, map_index=0)
+    store_view(
+        show,
+        "retried",
+        pack(view_of(JobUpdate(gang.at(10), None, final=True)), show.run.dag_id),
+        2,
+        map_index=0,
+    )
 
     tab = open_alone(page, show, "retried", 0)
     expect(tab.locator("#map span")).to_have_count(500)

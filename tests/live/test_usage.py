@@ -4,11 +4,15 @@ import json
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from airflow_volcano import compat
 from airflow_volcano.spec.names import digest
+from airflow_volcano.store.drafts import DRAFT_KEY, key_of_try
+from airflow_volcano.store.place import TaskAddress
 from tests.live.rig import FINAL
 from tests.live.scene import TASK, both_modes, eventually
 
@@ -25,18 +29,26 @@ def run_the_command(stage):
 
 
 def tries_and_jobs(scene):
-    """Whether each try failed, and its jobs. The command runs once, for all scenes."""
+    """Whether each try failed, and its jobs, after its run is deleted. The command runs once, for all."""
+    eventually(lambda: scene.run.state in FINAL)
+    with suppress(json.JSONDecodeError):  # The answer has no body.
+        scene.rest.call("DELETE", f"/dags/{scene.dag_id}/dagRuns/run")
     scene.together(run_the_command)
-    query = "SELECT extra FROM log WHERE event = 'volcano_usage' AND dag_id = :dag ORDER BY try_number"
-    records = [json.loads(text) for (text,) in scene.rest.rows(query, dag=scene.dag_id)]
+    query = "SELECT id, event, extra FROM log WHERE owner = 'volcano' AND dag_id = :dag ORDER BY try_number"
+    rows = [(row.id, row.event, json.loads(row.extra)) for row in scene.rest.rows(query, dag=scene.dag_id)]
+    withdrawn = [extra["row_id"] for _, event, extra in rows if event == "volcano_usage_withdrawn"]
+    records = [extra for row_id, event, extra in rows if event == "volcano_usage" and row_id not in withdrawn]
     assert _printed[scene.dag_id]["tries"] == len(records)
     return [(record.get("failed", False), record["jobs"]) for record in records]
 
 
 def recorded_as_running(scene, attempt=1):
     scene.followed(attempt)
-    key = "volcano_usage_" + digest(scene.jobs[-1].uid, attempt, length=32)
-    scene.until(lambda: re.search(r'"started_at": ?\d', str(scene.rest.call("GET", f"/variables/{key}"))))
+    path = f"/dags/{scene.dag_id}/dagRuns/run/taskInstances/{TASK}/xcomEntries/{DRAFT_KEY}"
+    if not compat.XCOMS_OUTLIVE_TRIES:
+        task = TaskAddress(scene.dag_id, TASK, "run", -1)
+        path = f"/variables/{key_of_try(task, attempt)}{digest(scene.jobs[-1].uid)}"
+    scene.until(lambda: re.search(r"started_at\W+\d", str(scene.rest.call("GET", path))))
 
 
 @both_modes
@@ -63,10 +75,20 @@ def test_a_job_counts_once_when_its_worker_dies_and_the_retry_adopts_it(scene):
     assert [(failed, len(jobs)) for failed, jobs in tries_and_jobs(scene)] == [(True, 0), (False, 1)]
 
 
+def test_a_run_that_is_marked_failed_and_deleted_at_once_keeps_its_hours(scene):
+    scene.start(deferrable=True, **CORES)
+    recorded_as_running(scene)
+    scene.run.mark_run("failed")
+    if compat.AIRFLOW < (3, 0):  # Only the trigger can tell when it ended.
+        scene.until(lambda: not scene.jobs)
+    ((failed, (job,)),) = tries_and_jobs(scene)
+    assert failed
+    assert job["start"] < job["end"]
+
+
 def test_mapped_tasks_and_their_retries_each_count(scene):
     script = "exit $(( {{ ti.try_number }} == 1 ? 7 : 0 ))"
     arguments = {"cmds": ["sh", "-c", script], "retries": 1, **CORES}
     scene.start(deferrable=True, expand={"name": ["one", "two"]}, **arguments)
-    eventually(lambda: scene.run.state in FINAL)
     found = [(failed, len(job.get("faults", ()))) for failed, (job,) in tries_and_jobs(scene)]
     assert found == [(True, 1), (True, 1), (False, 0), (False, 0)]

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import secrets
 import threading
-from types import SimpleNamespace
 
 import pytest
 from asgiref.sync import sync_to_async
@@ -14,14 +13,13 @@ from airflow_volcano.diagnosis.cause import Cause
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.records import JobUpdate
 from airflow_volcano.store.publisher import ViewPublisher
-from airflow_volcano.store.view import LOG_MARK, unpack
 from airflow_volcano.task import reporter
 from tests.diagnosis.scene import Scene, running
 from tests.rig.tasks import TaskInstance
 
 
 async def at_rest():
-    """Until nothing else is left on the loop. A feed that kept a task would never get here."""
+    """Until nothing else is left on the loop. A publisher that kept a task would never get here."""
     while others := asyncio.all_tasks() - {asyncio.current_task()}:
         _, pending = await asyncio.wait(others, timeout=120)
         assert not pending
@@ -31,31 +29,31 @@ def test_a_burst_of_changes_is_one_write_and_leaves_nothing_running():
     written, scene = [], Scene(50)
 
     async def burst():
-        feed = ViewPublisher(written.append, print)
+        publisher = ViewPublisher(written.append, print)
         for index in range(50):
             scene.pod(index, running())
-            feed.offer(JobUpdate(scene.at(index), None))
+            publisher.offer(JobUpdate(scene.at(index), None))
         await at_rest()
 
     asyncio.run(burst())
-    assert [unpack(view).fates for view in written] == [{"running": 50}]
+    assert [view.fates for view in written] == [{"running": 50}]
 
 
 def test_the_mere_passing_of_time_is_not_written():
     written, scene = [], Scene()
 
     async def follow():
-        feed = ViewPublisher(written.append, print)
+        publisher = ViewPublisher(written.append, print)
         for progress in (
             JobUpdate(scene.at(1), None),
             JobUpdate(scene.at(9), None),
             JobUpdate(scene.at(9), None, True),
         ):
-            feed.offer(progress)
-            await feed.flush()
+            publisher.offer(progress)
+            await publisher.flush()
 
     asyncio.run(follow())
-    assert [unpack(view).succeeded for view in written] == [None, False]
+    assert [view.succeeded for view in written] == [None, False]
 
 
 def test_a_slow_store_holds_up_neither_the_loop_nor_the_order():
@@ -64,15 +62,15 @@ def test_a_slow_store_holds_up_neither_the_loop_nor_the_order():
     def store(view):
         entered.set()
         assert release.wait(120)
-        written.append(unpack(view).succeeded)
+        written.append(view.succeeded)
 
     async def follow():
-        feed = ViewPublisher(store, print)
-        feed.offer(JobUpdate(scene.at(1), None))
+        publisher = ViewPublisher(store, print)
+        publisher.offer(JobUpdate(scene.at(1), None))
         await asyncio.to_thread(entered.wait, 120)
-        feed.offer(JobUpdate(scene.at(2), None, final=True, succeeded=True))
+        publisher.offer(JobUpdate(scene.at(2), None, final=True, succeeded=True))
         asyncio.get_running_loop().call_soon(release.set)
-        await feed.flush()
+        await publisher.flush()
 
     asyncio.run(follow())
     assert written == [None, True]
@@ -87,10 +85,10 @@ def test_a_store_that_fails_is_mentioned_once_and_tried_again():
         written.append(view)
 
     async def follow():
-        feed = ViewPublisher(store, said.append)
+        publisher = ViewPublisher(store, said.append)
         for _ in range(3):
-            feed.offer(JobUpdate(Scene().at(1), None))
-            await feed.flush()
+            publisher.offer(JobUpdate(Scene().at(1), None))
+            await publisher.flush()
 
     asyncio.run(follow())
     assert len(written) == 1
@@ -103,13 +101,15 @@ def test_what_airflow_masks_is_masked():
     masker.add_mask(secret)
 
     async def follow():
-        feed = ViewPublisher(written.append, print)
-        feed.offer(JobUpdate(Scene().at(1), Cause("dead-rank", secret, (f"it is {secret}",), key=secret)))
-        await feed.flush()
+        publisher = ViewPublisher(written.append, print)
+        publisher.offer(
+            JobUpdate(Scene().at(1), Cause("dead-rank", secret, (f"it is {secret}",), key=secret))
+        )
+        await publisher.flush()
 
     asyncio.run(follow())
-    assert unpack(written[0]).cause.details == ("it is ***",)
-    assert secret not in repr(unpack(written[0]))
+    assert written[0].cause.details == ("it is ***",)
+    assert secret not in repr(written[0])
 
 
 @pytest.mark.skipif(not compat.THREADS_MAY_ASK, reason="This Airflow can't be asked while a write hangs.")
@@ -120,23 +120,7 @@ def test_a_worker_does_not_wait_for_a_last_write_that_hangs(monkeypatch):
     # All writes share this thread.
     earlier_write = blocking.start(sync_to_async(answered.wait)(60))
     try:
-        reporter.Reporter(TaskInstance("job"), logging.getLogger(__name__)).close({})
+        reporter.Reporter(TaskInstance("job"), logging.getLogger(__name__)).close(error=None)
         assert not earlier_write.done()
     finally:
         answered.set()
-
-
-def test_a_cleared_try_keeps_its_view_though_the_next_try_has_removed_the_xcom(monkeypatch, caplog):
-    monkeypatch.setattr(compat, "is_supervised", lambda: True)
-    emptied = SimpleNamespace(set=lambda *_, **__: None, get_one=lambda **_: None)
-    monkeypatch.setattr(compat, "BaseXCom", emptied)
-    caplog.set_level("INFO", __name__)
-
-    async def follow_until_cleared():
-        trigger = reporter.Reporter(TaskInstance("job"), logging.getLogger(__name__))
-        trigger.emit(JobUpdate(Scene().at(0), None))
-        await trigger.hand_over()
-        await trigger.killed()
-
-    asyncio.run(follow_until_cleared())
-    assert LOG_MARK in caplog.text

@@ -6,9 +6,9 @@ import pytest
 
 from airflow_volcano import compat
 from airflow_volcano.compat import tables
+from airflow_volcano.store.packing import pack, unpack, view_key
 from airflow_volcano.store.place import TaskAddress
 from airflow_volcano.store.tries import live_views, stored_view, tries_of
-from airflow_volcano.store.view import pack, unpack, view_key
 from tests.ui.week import RUN_ID
 
 pytestmark = pytest.mark.skipif(not compat.HAS_TABS, reason="Only the tab and the page read views.")
@@ -19,7 +19,7 @@ def test_each_try_is_listed_with_its_view_and_only_the_last_is_live(script):
 
     script.task("llm", "train", [("failed", time.time(), ()), ("deferred", None, ())], map_index=3)
     for number in (1, 2):
-        script.xcom("llm", "train", view_key(number), pack(view(number)), 3, number)
+        script.xcom("llm", "train", view_key(number), pack(view(number), "llm"), 3, number)
     task = TaskAddress("llm", "train", RUN_ID, 3)
     with tables.snapshot() as database:
         tries = tries_of(database, task).values()

@@ -8,17 +8,25 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 
 import pytest
+from airflow.models.dagrun import DagRun
 from airflow.models.log import Log
 from airflow.models.variable import Variable
 from sqlalchemy import select
 
+from airflow_volcano import compat
 from airflow_volcano.cli import main
+from airflow_volcano.compat import tables
+from airflow_volcano.errors import KilledError, VolcanoError
+from airflow_volcano.lifecycle.history import Restart
 from airflow_volcano.lifecycle.records import JobRef
-from airflow_volcano.store import usage as ledger
+from airflow_volcano.store import pending, records
+from airflow_volcano.store.listener import RunListener
+from airflow_volcano.store.place import TaskAddress
+from airflow_volcano.store.usage import read_usage
 from airflow_volcano.task.reporter import Reporter
 from tests.rig.objects import vcjob
 from tests.rig.tasks import TaskInstance
-from tests.ui.week import DAY, HOUR, ODD_QUEUE, RUN_ID, job, put, write_week
+from tests.ui.week import DAY, HOUR, ODD_QUEUE, RUN_ID, fault, job, put, write_week
 
 NOW = int(time.time())
 
@@ -37,6 +45,28 @@ def usage(capsys):
         return json.loads(printed) if "--json" in words else printed
 
     return run
+
+
+def record_all():
+    with tables.transaction() as database:
+        records.record(database, pending.all_drafts(database))
+
+
+def rows(table):
+    with tables.snapshot() as database:
+        return database.execute(select(table).order_by(table.c.id)).all()
+
+
+def drafts():
+    with tables.snapshot() as database:
+        return [row.draft for row in pending.all_drafts(database)]
+
+
+def worker_of(task_id):
+    """As on Airflow 2, where the worker writes to the database itself."""
+    ti = TaskInstance(task_id, "llm", RUN_ID)
+    ti.refresh_from_db = None
+    return Reporter(ti, logging.getLogger())
 
 
 def hours(answer):
@@ -61,7 +91,7 @@ def test_a_week_adds_up_to_the_sums_worked_out_apart(week, usage):
         "recoveries": 1,
         "down_seconds": 1800 + 2 * 900,
     }
-    assert [note.split(":")[1].split()[:2] for note in answer["notes"]] == [["1", "task"], ["1", "job"]]
+    assert [note.split(":")[1].split()[:2] for note in answer["notes"]] == [["1", "job"]]
     assert [row["median_wait_seconds"] for row in answer["rows"]] == [60, (20 + 30) / 2]
     assert hours(answer) == {"llm": train + evaluate, "vision": sweep + tune}
     assert hours(usage("--json", "--by", "queue")) == {"research": total - sweep, ODD_QUEUE: sweep}
@@ -88,30 +118,108 @@ def test_a_cell_that_a_spreadsheet_would_run_stays_text(week, usage):
     assert {row["queue"]: row["gpu_hours"] for row in rows} == {"research": "104.0", f"'{ODD_QUEUE}": "5.5"}
 
 
-def test_servers_that_file_at_once_leave_one_record_for_each_try(script, week):
+def test_reading_changes_nothing_and_servers_that_record_at_once_change_no_sum(script, week):
     Variable.set("volcano_usage_of_my_own", "kept")
+    before = read_usage(30 * DAY).by("task")
+    assert (len(drafts()), rows(tables.audit_log)) == (11, [])
     with ThreadPoolExecutor(3) as pool:
-        for filing in [pool.submit(ledger.file_drafts) for _ in range(3)]:
-            assert [draft.task_id for draft in filing.result()] == ["live"]
-    assert len(script.session.scalars(select(Log.id).filter_by(event=ledger.EVENT)).all()) == 11
-    assert len(script.session.scalars(select(Variable.key)).all()) == 2
+        for each in [pool.submit(record_all) for _ in range(3)]:
+            each.result()
+    assert read_usage(30 * DAY).by("task") == before
+    assert [row.event for row in rows(tables.audit_log)] == [records.USAGE] * 11
+    assert (drafts(), [row.key for row in rows(tables.variables)]) == ([], ["volcano_usage_of_my_own"])
+
+
+def test_a_job_that_is_adopted_after_it_was_recorded_counts_once_and_no_row_changes(script):
+    first_try = job("a", NOW - 4 * HOUR, None, 2)
+    script.task("llm", "train", [("failed", NOW - 3 * HOUR, [first_try]), ("success", NOW, ())])
+    record_all()
+    recorded, task = rows(tables.audit_log), TaskAddress("llm", "train", RUN_ID, -1)
+    assert read_usage(DAY).total.gpu_hours == 2
+    # The second is the first try's worker, which heard of its end late.
+    for number, seen in ((2, job("a", NOW - 4 * HOUR, 4, 2)), (1, first_try)):
+        script.draft(task, number, "research", [seen])
+        for _ in ("as a draft", "as a record"):
+            total = read_usage(DAY).total
+            assert (total.tries, total.failed_tries, total.gpu_hours, total.failed_gpu_share) == (2, 1, 8, 0)
+            record_all()
+    assert rows(tables.audit_log)[:1] == recorded
+
+
+def test_a_try_that_still_runs_counts_so_far_with_its_faults(script):
+    restart = Restart(NOW - HOUR, fault("hardware-fault", "gpu-7", NOW - HOUR))
+    running = job("a", NOW - 2 * HOUR, None, 8, restarts=(restart,), restart_count=1)
+    script.task("llm", "train", [("deferred", None, [running])])
+    record_all()
+    sums = read_usage(DAY)
+    assert (sums.total.tries, sums.total.failed_tries) == (1, 0)
+    assert sums.total.gpu_hours == pytest.approx(8 * (sums.now - running.started_at) / HOUR, abs=1e-3)
+    assert ([node.name for node in sums.nodes], sums.notes) == (
+        ["gpu-7"],
+        ["Counted so far: 1 task still running."],
+    )
+    assert rows(tables.audit_log) == []
+
+
+@pytest.mark.parametrize(
+    ("error", "state", "failed"),
+    [
+        (None, None, 0),
+        (None, "failed", 0),
+        (compat.AirflowSkipException(), None, 0),
+        (VolcanoError("It failed."), "success", 1),
+        (KilledError(), None, 1),
+        (KilledError(), "success", 0),
+    ],
+)
+def test_a_try_that_saw_its_end_counts_the_same_whatever_becomes_of_its_task(script, error, state, failed):
+    worker = worker_of("job")
+    worker.submitted(JobRef("default", "b", "b"), vcjob("b"), [job("a", NOW - 3 * HOUR, 2, 8)])
+    worker.close(error=error)
+    if state:
+        script.task("llm", "job", [(state, time.time(), ())])
+    total = read_usage(DAY).total
+    assert (total.tries, total.failed_tries, total.gpu_hours) == (1, failed, 16)
+
+
+def test_the_end_of_a_run_records_its_tries_in_airflows_own_transaction(script):
+    script.task("llm", "train", [("success", NOW, [job("a", NOW - HOUR, 1, 2)])])
+    run = script.session.get(DagRun, script.run("llm"))
+    run.state = "success"
+    RunListener().on_dag_run_success(run)
+    script.session.rollback()
+    assert (len(drafts()), rows(tables.audit_log)) == (1, [])
+    RunListener().on_dag_run_failed(run)
+    script.session.commit()
+    assert (drafts(), len(rows(tables.audit_log))) == ([], 1)
+
+
+def test_an_error_in_recording_loses_neither_the_draft_nor_the_end_of_the_run(script, caplog):
+    script.task("llm", "train", [("success", NOW, [job("a", NOW - HOUR, 1, 2)])])
+    refuse = "CREATE TRIGGER refuse BEFORE INSERT ON log BEGIN SELECT RAISE(ABORT, 'disk full'); END"
+    script.session.connection().exec_driver_sql(refuse)
+    run = script.session.get(DagRun, script.run("llm"))
+    run.state = "success"
+    RunListener().on_dag_run_success(run)
+    script.session.commit()
+    assert "disk full" in caplog.text
+    assert [row.state for row in rows(DagRun.__table__)] == ["success"]
+    assert read_usage(DAY).total.gpu_hours == 2
 
 
 def test_hours_go_to_the_day_on_which_they_were_held_and_not_before_the_period(script):
     midnight = NOW // DAY * DAY - DAY
     script.task("llm", "train", [("failed", midnight + 5 * HOUR, [job("a", midnight - 3 * HOUR, 8, 2)])])
-    assert [
-        (day.gpu_hours, day.failed_gpu_hours) for day in ledger.read_usage(7 * DAY).days if day.gpu_hours
-    ] == [
+    assert [(day.gpu_hours, day.failed_gpu_hours) for day in read_usage(7 * DAY).days if day.gpu_hours] == [
         (6, 6),
         (10, 10),
     ]
-    part = ledger.read_usage(NOW - midnight)
+    part = read_usage(NOW - midnight)
     assert part.total.gpu_hours == pytest.approx(2 * (midnight + 5 * HOUR - part.since) / HOUR, abs=1e-3)
 
 
 def test_a_record_that_cannot_be_read_is_owned_up_to(script, usage):
-    put(script.session, Log, event=ledger.EVENT, dttm=datetime.now(timezone.utc), extra="{}")
+    put(script.session, Log, event=records.USAGE, dttm=datetime.now(timezone.utc), extra="{}")
     script.session.commit()
     printed = usage()
     assert "No try has left a record since" in printed
@@ -124,22 +232,23 @@ def test_a_deferred_try_counts_though_no_triggerer_wrote_a_word(script, start_de
     task = start_deferred("sleep 600", ti={"dag_id": "llm", "run_id": RUN_ID})
     task.kill()
     script.task("llm", "job", [("failed", time.time(), ())])
-    assert [(row.name, row.failed_tries) for row in ledger.read_usage(DAY).by("task")] == [("llm/job", 1)]
+    assert [(row.name, row.failed_tries) for row in read_usage(DAY).by("task")] == [("llm/job", 1)]
     assert task.warnings == []
 
 
 def test_an_adopted_job_that_vanished_before_it_was_read_still_leaves_a_record(script):
-    ti = TaskInstance("job", "llm", RUN_ID)
-    ti.refresh_from_db = None
-    Reporter(ti, logging.getLogger()).submitted(JobRef("default", "gone", "a"), vcjob("gone"), ())
+    worker_of("job").submitted(JobRef("default", "gone", "a"), vcjob("gone"), ())
     script.task("llm", "job", [("failed", time.time(), ())])
-    assert ledger.read_usage(DAY).total.failed_tries == 1
+    assert read_usage(DAY).total.failed_tries == 1
 
 
 def test_recording_can_be_turned_off(script, monkeypatch):
     monkeypatch.setenv("AIRFLOW__VOLCANO__RECORD_USAGE", "False")
-    script.task("llm", "train", [("success", NOW, [job("a", NOW - HOUR, 1, 2)])])
-    assert ledger.read_usage(DAY).total.tries == 0
+    worker = worker_of("job")
+    worker.submitted(JobRef("default", "a", "a"), vcjob("a"), ())
+    worker.close(error=None)
+    assert drafts() == []
+    assert read_usage(DAY).total.tries == 0
 
 
 @pytest.mark.parametrize(

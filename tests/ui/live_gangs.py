@@ -2,15 +2,17 @@
 
 import time
 
+from airflow import settings
 from airflow.models.dag import DagModel
 from airflow.models.dagbundle import DagBundleModel
 from msgspec.structs import replace
+from sqlalchemy.orm import Session
 
 from airflow_volcano.diagnosis.cause import Cause
 from airflow_volcano.lifecycle.records import JobUpdate
-from airflow_volcano.store import usage as ledger
+from airflow_volcano.store.packing import pack, view_key
 from airflow_volcano.store.place import PlaceInLine
-from airflow_volcano.store.view import pack, view_key, view_of
+from airflow_volcano.store.view import view_of
 from tests.diagnosis.scene import Scene, queue, running
 from tests.ui.week import ODD_QUEUE, Script, put, write_week
 
@@ -42,7 +44,7 @@ LIMITS = {
 
 def add_gang(script, dag_id, task_id, shown, map_index=-1, state="deferred"):
     script.task(dag_id, task_id, [(state, None, ())], map_index=map_index)
-    script.xcom(dag_id, task_id, view_key(1), pack(shown), map_index)
+    script.xcom(dag_id, task_id, view_key(1), pack(shown, dag_id), map_index)
 
 
 def write_gangs(script):
@@ -56,7 +58,7 @@ def write_gangs(script):
 
 
 if __name__ == "__main__":
-    with ledger.open_session() as session:
+    with Session(settings.engine) as session:
         script = Script(session)
         add_dags(script, ("llm", "vision"))
         write_week(script, int(time.time()))

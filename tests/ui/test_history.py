@@ -8,7 +8,8 @@ import pytest
 from airflow_volcano.diagnosis.cause import Fault
 from airflow_volcano.lifecycle.history import Restart, Submission, Summary
 from airflow_volcano.lifecycle.records import JobUpdate
-from airflow_volcano.store.view import LARGEST_PACKED, pack, unpack, view_of
+from airflow_volcano.store.packing import LARGEST_PACKED, pack, unpack
+from airflow_volcano.store.view import view_of
 from tests.diagnosis.scene import START, Scene, exited
 
 LOST = Fault("node-lost", "infrastructure", "a-worker-1", "gpu-1", at=START + 100)
@@ -16,7 +17,7 @@ FIRST = Submission("a", "a", START, START + 10, START + 12, START + 160, code="n
 
 
 def shown(*history, scene=None):
-    return unpack(pack(view_of(JobUpdate((scene or Scene()).at(20_000), None, history=history))))
+    return unpack(pack(view_of(JobUpdate((scene or Scene()).at(20_000), None, history=history)), "llm"))
 
 
 def test_three_attempts_of_64_pods_count_in_full_although_only_the_last_pods_are_known():
@@ -62,7 +63,7 @@ def test_what_still_goes_on_is_given_by_its_start(started, running, going_on):
 def test_a_try_of_thousands_of_restarts_fits_the_store_and_keeps_its_totals():
     restarts = tuple(Restart(START + n, LOST, n) for n in range(50))
     jobs = [Submission(f"job-{n}", str(n), restarts=restarts, restart_count=70) for n in range(300)]
-    stored = pack(view_of(JobUpdate(Scene().at(1), None, history=tuple(jobs))))
+    stored = pack(view_of(JobUpdate(Scene().at(1), None, history=tuple(jobs))), "llm")
     view = unpack(stored)
     assert len(stored["packed"]) <= LARGEST_PACKED
     assert (view.totals.restarts, view.history[-2].job, view.history[-2].restart) == (21_000, 300, 70)

@@ -6,18 +6,20 @@ import secrets
 import zlib
 
 import pytest
+from cryptography.fernet import Fernet
 from msgspec.structs import replace
 
-from airflow_volcano.diagnosis.cause import Fault
+from airflow_volcano.diagnosis.cause import Cause, Fault
 from airflow_volcano.lifecycle.history import Submission
 from airflow_volcano.lifecycle.records import JobUpdate
-from airflow_volcano.store.view import pack, unpack, view_of
+from airflow_volcano.store.packing import pack, unpack
+from airflow_volcano.store.view import view_of
 from tests.diagnosis.replay import CURRENT, OLD, Replay, load
 from tests.diagnosis.scene import START, Scene, exited, queue, running, stuck
 
 
 def shown(snapshot, cause=None, **verdict):
-    return unpack(json.loads(json.dumps(pack(view_of(JobUpdate(snapshot, cause, **verdict))))))
+    return unpack(json.loads(json.dumps(pack(view_of(JobUpdate(snapshot, cause, **verdict)), "llm"))), "llm")
 
 
 def replayed(path):
@@ -92,13 +94,34 @@ def test_a_huge_gang_fits_the_store_with_its_counts_and_its_failure():
     view = view_of(JobUpdate(scene.at(10), None))
     for pod in view.pods:
         pod.runs[0].node = secrets.token_hex(60)
-    stored = pack(view)
+    stored = pack(view, "llm")
     assert len(json.dumps(stored)) < 60_000
     kept = unpack(stored)
     assert kept.fates == {"running": 2999, "failed": 1}
     assert kept.pods[0].name == "train-worker-2999"
     assert 100 < len(kept.pods) < len(view.pods)
     assert replace(kept, pods=view.pods) == view
+
+
+def test_a_report_opens_only_for_its_dag_and_with_airflows_key(monkeypatch):
+    key, other_key = Fernet.generate_key().decode(), Fernet.generate_key().decode()
+    cause = Cause("job-failed", "It said QUOTED", ("| QUOTED",), "Mend QUOTED")
+    view = view_of(JobUpdate(Scene().at(1), cause, final=True))
+
+    def stored_with(key):
+        monkeypatch.setenv("AIRFLOW__CORE__FERNET_KEY", key)
+        return pack(view, "llm")
+
+    def read(stored, dag_id, key):
+        monkeypatch.setenv("AIRFLOW__CORE__FERNET_KEY", key)
+        return unpack(stored, dag_id).cause
+
+    stored = stored_with(key)
+    assert b"QUOTED" not in zlib.decompress(base64.b64decode(stored["packed"])) + json.dumps(stored).encode()
+    assert read(stored, "llm", key) == read(stored, "llm", f"{other_key},{key}") == cause
+    closed = Cause("job-failed", "The job has ended. Its report is in the task's log.")
+    assert read(stored, None, key) == read(stored, "vision", key) == read(stored, "llm", other_key) == closed
+    assert read(stored_with(""), "llm", "") == closed
 
 
 @pytest.mark.parametrize(

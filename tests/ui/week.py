@@ -12,7 +12,9 @@ from airflow_volcano import compat
 from airflow_volcano.compat import tables
 from airflow_volcano.diagnosis.cause import Fault
 from airflow_volcano.lifecycle.history import Restart, Submission
-from airflow_volcano.store.drafts import DraftWriter
+from airflow_volcano.lifecycle.records import plain
+from airflow_volcano.store.drafts import DRAFT_KEY, StoredDraft, TryWriter
+from airflow_volcano.store.place import TaskAddress
 
 HOUR, DAY = 3600, 86400
 RUN_ID = "manual__2026-01-31T00:00:00+00:00"
@@ -57,10 +59,17 @@ class Script:
                 put(self.session, history, **row, task_instance_id=uuid.uuid4())
         self.session.commit()
         for number, (_, _, history) in enumerate(tries, 1):
-            writer = DraftWriter(address, number)
             if history:
-                writer.update(queue, history)
-                writer.write()
+                self.draft(TaskAddress(**address), number, queue, history)
+
+    def draft(self, task, number, queue, history):
+        if compat.XCOMS_OUTLIVE_TRIES:
+            draft = StoredDraft(task.dag_id, task.task_id, RUN_ID, task.map_index, number, queue, history)
+            self.xcom(task.dag_id, task.task_id, DRAFT_KEY, plain(draft), task.map_index, number)
+        else:
+            writer = TryWriter(task, number)
+            writer.update(queue, history)
+            writer.write_draft()
 
     def xcom(self, dag_id, task_id, key, value, map_index=-1, try_number=1):
         row = {"key": key, "value": value, "dag_run_id": self.run(dag_id), "run_id": RUN_ID}
@@ -121,4 +130,3 @@ def write_week(script, now):
     script.task("vision", "tune", tries)
 
     script.task("vision", "old", [("success", ago(9, 1), [job("i", ago(9), 1, 100)])])
-    script.task("vision", "live", [("deferred", None, [job("j", ago(1), None, 16)])])

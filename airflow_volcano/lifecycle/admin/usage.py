@@ -111,7 +111,7 @@ class Usage:
     def notes(self) -> list[str]:
         """What the figures leave out."""
         notes = {
-            "Not counted yet: {} still running.": (self.running, "task"),
+            "Counted so far: {} still running.": (self.running, "task"),
             "Counted only until the task ended: {} whose end is unknown, for example after a kill. "
             "If such a job kept running, its real use is higher.": (self._cut_short, "job"),
             "Not counted: {} that this version of the provider can't read.": (self.unreadable, "record"),

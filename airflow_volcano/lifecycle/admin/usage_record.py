@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from airflow_volcano.lifecycle.history import Submission, down_between
 
@@ -42,7 +42,7 @@ class JobUsage(Struct, omit_defaults=True, gc=False):
 
 
 class UsageRecord(Struct, omit_defaults=True, gc=False):
-    """A try that is over."""
+    """The jobs of one try."""
 
     dag_id: str
     task_id: str
@@ -61,6 +61,19 @@ class Draft(Struct):
     try_number: int
     queue: str
     history: tuple[Submission, ...]
+    #: None until the try sees its own end. If it was marked or cleared, only Airflow knows whether it failed.
+    ended_at: float | None = None
+    failed: bool | None = None
+
+    @property
+    def last_seen(self) -> float:
+        moments = (at for job in self.history[-1:] for at in (job.submitted_at, job.started_at, job.ended_at))
+        return max(filter(None, moments), default=0)
+
+    def so_far(self, now: float) -> UsageRecord:
+        """Of a try that goes on."""
+        history = tuple(replace(each, ended_at=each.ended_at or now) for each in self.history)
+        return structs.replace(self, history=history).record(now, failed=False)
 
     def record(self, ended_at: float, *, failed: bool) -> UsageRecord:
         """A job that was not seen to end counts until the try's end."""

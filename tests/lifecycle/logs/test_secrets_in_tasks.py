@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from airflow_volcano import Role, VolcanoJobOperator, compat
-from airflow_volcano.store.view import unpack, view_key
+from airflow_volcano.store.packing import unpack, view_key
 from tests.lifecycle.logs.test_secrets import TELLTALE, a_secret
 from tests.rig.jobs import role, vcjob
 from tests.rig.tasks import Try
@@ -46,9 +46,9 @@ def views(monkeypatch):
     """Stands in for the XComs that hold the tab's view."""
     stored = []
 
-    def store(key, value, **_):
+    def store(key, value, dag_id, **_):
         if key == view_key(1):
-            stored.append(unpack(value))
+            stored.append(unpack(value, dag_id))
 
     monkeypatch.setattr(compat, "is_supervised", lambda: True)
     monkeypatch.setattr(compat, "BaseXCom", SimpleNamespace(set=store, get_one=lambda **_: None))
