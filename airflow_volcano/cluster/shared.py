@@ -38,8 +38,8 @@ class SharedClient(Client):
     def listen(self, topic: Topic[T], key: str, listener: Listener[T]) -> Iterator[Watch[T]]:
         """Report the topic's objects with this `key`, starting with those already known."""
         shared = self._watches.get(topic)
-        # A watch that was refused stays so for its listeners. One that broke is worth a new start.
-        if shared is None or (shared[1].done() and getattr(shared[0].error, "status", 0) not in (403, 404)):
+        # A watch that was refused asks again at its own pace. One that broke is worth a new start now.
+        if shared is None or (shared[0].error and getattr(shared[0].error, "status", 0) not in (403, 404)):
             fresh = Watch(self, topic)
             shared = self._watches[topic] = fresh, _detached(fresh.run())
         watch, task = shared

@@ -21,6 +21,9 @@ from airflow_volcano.errors import ExpiredError, ForbiddenError, UnreachableErro
 
 T = TypeVar("T")
 T_contra = TypeVar("T_contra", contravariant=True)
+#: So many 403s in a row are not yet a missing right.
+PASSING_REFUSALS = 2
+ASK_AGAIN_SECONDS = 60
 log = logging.getLogger(__name__)
 
 
@@ -60,8 +63,9 @@ class Watch(Generic[T]):
         self.polling = False
         #: A transient fault, while the watch tries again.
         self.transient_error: Exception | None = None
-        #: The fault that ended the watch.
+        #: A fault that is not likely to pass. The watch tries again all the same, but seldom.
         self.error: Exception | None = None
+        self._watch_again_at = 0.0
         self._client = client
         self._records: dict[str, dict[str, T]] = {}
         self._listeners: dict[str, set[Listener[T]]] = {}
@@ -93,19 +97,20 @@ class Watch(Generic[T]):
         ]
 
     async def run(self) -> None:
-        version, failures = "", 0
+        """Never ends by itself. A right that is missing now may be back in a minute."""
+        version, failures, refusals = "", 0, 0
         while True:
             started, fault = time.monotonic(), None
             try:
                 version = version or await self._list()
-                if self.polling:
+                if self.polling and started < self._watch_again_at:
                     await asyncio.sleep(
                         min((each.poll_interval for each in self._all_listeners()), default=0)
                     )
-                    version = ""
+                    version, refusals = "", 0
                     continue
                 async for reached in self._watch(version):
-                    version, failures = reached, 0
+                    version, failures, refusals = reached, 0, 0
             except ExpiredError:
                 version = ""
             except TRANSIENT as error:
@@ -115,13 +120,30 @@ class Watch(Generic[T]):
                 fault = error
                 if failures > 2:
                     version = ""
+            except ForbiddenError as error:
+                # An authorizer that restarts, or a binding that is being replaced, refuses for a moment.
+                if (refusals := refusals + 1) > PASSING_REFUSALS or (version and self.polling):
+                    await self._do_without(error, can_list=bool(version))
             except Exception as error:
-                if not (isinstance(error, ForbiddenError) and version):
-                    return self._set_status(error=error)
-                self._set_status(polling=True)
+                version = ""
+                await self._pause_for(error)
             failures += 1
             if time.monotonic() - started < 5 or self.transient_error or getattr(fault, "retry_after", None):
-                await back_off(failures, fault)
+                await back_off(1 if self.polling and not fault else failures, fault)
+
+    async def _do_without(self, refusal: ForbiddenError, *, can_list: bool) -> None:
+        if can_list:
+            self._watch_again_at = time.monotonic() + ASK_AGAIN_SECONDS
+            self._set_status(polling=True)
+        elif not self.listed:
+            await self._pause_for(refusal)
+        elif not self.transient_error:
+            # The right was there, so somebody is likely to put it back.
+            self._set_status(transient_error=refusal)
+
+    async def _pause_for(self, error: Exception) -> None:
+        self._set_status(error=error)
+        await asyncio.sleep(ASK_AGAIN_SECONDS)
 
     async def _list(self) -> str:
         stale = {(key, uid) for key, records in self._records.items() for uid in records}
@@ -141,8 +163,8 @@ class Watch(Generic[T]):
         await store(last)
         for key, uid in stale:
             self._notify(key, self._drop(key, uid), gone=True)
-        if self.transient_error or not self.listed:
-            self._set_status(listed=True, transient_error=None)
+        if self.error or self.transient_error or not self.listed:
+            self._set_status(listed=True, error=None, transient_error=None)
         return str(page["metadata"]["resourceVersion"])
 
     async def _watch(self, version: str) -> AsyncIterator[str]:
@@ -158,8 +180,8 @@ class Watch(Generic[T]):
         }
         resource, started = self.topic.resource, time.monotonic()
         async with self._client.open("GET", resource, self.topic.namespace, query=query) as response:
-            if self.transient_error:
-                self._set_status(transient_error=None)
+            if self.transient_error or self.polling:
+                self._set_status(transient_error=None, polling=False)
             rest = b""
             while chunk := await response.content.read(1 << 16):
                 *lines, rest = (rest + chunk).split(b"\n")

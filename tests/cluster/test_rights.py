@@ -2,6 +2,8 @@
 
 import pytest
 
+from airflow_volcano.cluster import watch
+from tests.rig.cluster import wait_until
 from tests.rig.jobs import FOREVER, role, vcjob
 
 
@@ -30,6 +32,32 @@ def test_a_job_succeeds_without_an_optional_right(
 def test_polling_sees_a_failure_in_both_modes(start, proxy):
     proxy.answer(403, watch=True, times=None)
     assert "-worker-0" in str(start("exit 3", poll_interval=0.5).failure())
+
+
+@pytest.mark.parametrize("is_watch", [False, True])
+def test_one_403_changes_nothing(start, proxy, gate, is_watch):
+    for plural in ("pods", "events"):
+        is_the_followers = lambda request: "task-instance" not in request.query.get("labelSelector", "")  # noqa: E731
+        proxy.answer(403, method="GET", path=f"/{plural}$", watch=is_watch, when=is_the_followers)
+    task = start("true", env_vars=gate.env)
+    wait_until(lambda: proxy.streams(path="/pods$") and proxy.streams(path="/events$"))
+    gate.open()
+    task.result()
+    assert not [text for text in task.warnings if "403" in text or "forbidden" in text]
+
+
+@pytest.mark.parametrize("forbidden", [{"watch": True}, {"method": "GET", "path": "/(pods|jobs)$"}])
+def test_watching_resumes_when_a_right_is_back(start, proxy, monkeypatch, forbidden):
+    monkeypatch.setattr(watch, "ASK_AGAIN_SECONDS", 0.5)
+    task = start(FOREVER, poll_interval=0.2)
+    task.wait_for("] up")
+    refusal = proxy.answer(403, times=None, **forbidden)
+    proxy.cut_streams(watch=True)
+    task.wait_for("so it is read every" if "watch" in forbidden else "Trying again. Not allowed to list")
+    refusal.remove()
+    wait_until(lambda: proxy.streams(path="/pods$") and proxy.streams(path="/jobs$"))
+    assert not task.done
+    task.kill()
 
 
 def test_a_job_that_cannot_be_stopped_is_not_kept(start_deferred, proxy, cluster, namespace):
