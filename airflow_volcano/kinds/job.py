@@ -286,7 +286,7 @@ class Job(ABC):
         return Change(patch={"spec": {"suspend": not resume}})
 
     def missing_pods(self, roster: Roster) -> list[Pod]:
-        """The pods that its success rests on and that nobody has seen, as far as their names can be told."""
+        """The pods that its success rests on and that nobody has seen. `*` stands for a name's random end."""
         return []
 
     def ended_by_a_deletion(self, roster: Roster) -> bool:

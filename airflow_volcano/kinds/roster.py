@@ -148,6 +148,10 @@ class Roster:
         elif pod.disruption and not latest.pod.disruption:
             self.observe(replace(latest.pod, disruption=pod.disruption, disrupted_at=pod.disrupted_at))
 
+    def forget(self, name: str) -> None:
+        """Drop a member that is gone, and of whose end nothing is known."""
+        self._tally(self.members.pop(name), -1)
+
     def stopped_with(self, member: Member, roles: Collection[str]) -> bool:
         """Whether these roles exited 0 just after its disruption, as ranks do that agree to stop."""
         pod = member.pod

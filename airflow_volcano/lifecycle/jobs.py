@@ -9,7 +9,7 @@ from airflow_volcano.cluster.client import Client, Obj
 from airflow_volcano.cluster.resources import COMMANDS, PODS, Resource
 from airflow_volcano.errors import ForbiddenError, NotInstalledError
 from airflow_volcano.kinds.job import Change, Job
-from airflow_volcano.kinds.pods import Pod
+from airflow_volcano.kinds.pods import Pod, seconds
 from airflow_volcano.kinds.registry import kinds_to_search
 from airflow_volcano.kinds.roster import Roster
 from airflow_volcano.lifecycle.history import JobRecord
@@ -77,6 +77,16 @@ async def request_change(client: Client, ref: JobRef, change: Change) -> None:
     body = {"apiVersion": COMMANDS.api_version, "kind": "Command", "metadata": metadata}
     await client.create({**body, "action": change.command, "target": owner_reference(ref)})
     return None
+
+
+def last_change(raw: Obj) -> float:
+    """When a job or a PodGroup last changed its phase. For a job that has ended, that is its end."""
+    status = raw.get("status") or {}
+    # The scheduler renews a PodGroup's Unschedulable condition for as long as the group leaks.
+    conditions = (each for each in status.get("conditions") or () if each.get("type") != "Unschedulable")
+    steps = (step.get("lastTransitionTime") for step in (status.get("state") or {}, *conditions))
+    ends = status.get("endTime"), status.get("terminationTime")
+    return max(seconds(time) or 0 for time in (raw["metadata"].get("creationTimestamp"), *ends, *steps))
 
 
 def owner_reference(ref: JobRef) -> Obj:

@@ -124,7 +124,8 @@ class MPIJob(KubeflowJob):
         return pod.role == LAUNCHER
 
     def missing_pods(self, roster: Roster) -> list[Pod]:
-        return []
+        seen = self.noted_verdict or roster.count("succeeded", "killed", role=LAUNCHER)
+        return [] if seen else [Pod(f"{self.name}-{LAUNCHER}-*", "", role=LAUNCHER, index=0)]
 
     def judge_live(self, roster: Roster) -> Verdict | None:
         launched = roster.count("queued", "starting", "running", "succeeded", "failed", role=LAUNCHER)

@@ -57,6 +57,8 @@ class RayJob(DelegatedJob):
     sidecar_mode: bool
     #: When its latest run began.
     started_at: float
+    #: 0 until it has ended.
+    ended_at: float
 
     @classmethod
     def compose(cls, request: JobRequest, cluster: Cluster | None) -> Bundle:
@@ -95,6 +97,7 @@ class RayJob(DelegatedJob):
             message=status.get("message", ""),
             log_role=log_role,
             started_at=seconds(status.get("startTime")) or 0,
+            ended_at=seconds(status.get("endTime")) or 0,
             sidecar_mode=spec.get("submissionMode") == "SidecarMode",
         )
 
@@ -117,7 +120,15 @@ class RayJob(DelegatedJob):
         """Ray does without a worker. Once the driver has succeeded, the submitter has nothing left to do."""
         vital = (manifest.HEAD,) if self.driver == "SUCCEEDED" else (manifest.HEAD, manifest.SUBMITTER)
         retried = (member.pod.deleted_at or math.inf) < self.started_at
-        return member.pod.role in vital and member.pod.interrupted and not retried
+        # KubeRay deletes the head itself, but only after the end.
+        deleted_early = (
+            member.pod.role == manifest.HEAD and (member.pod.deleted_at or math.inf) < self.ended_at
+        )
+        return member.pod.role in vital and (member.pod.interrupted or deleted_early) and not retried
+
+    def missing_pods(self, roster: Roster) -> list[Pod]:
+        seen = self.noted_verdict or any(m.pod.role == manifest.HEAD for m in roster.members.values())
+        return [] if seen or not self.cluster else [Pod(f"{self.cluster}-head*", "", role=manifest.HEAD)]
 
     def destination(self) -> RayJob | None:
         return (

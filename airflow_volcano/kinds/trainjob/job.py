@@ -94,6 +94,17 @@ class TrainJob(DelegatedJob):
         unfinished = member.pod.interrupted and self.phase != "Complete"
         return decisive or unfinished or roster.stopped_with(member, self.decisive)
 
+    def missing_pods(self, roster: Roster) -> list[Pod]:
+        ended = (member.pod for member in roster.members.values() if member.fate in ("succeeded", "killed"))
+        seen = {(pod.role, pod.index) for pod in ended}
+        return [
+            Pod(f"{self.name}-{role.name}-0-{index}-*", "", role=role.name, index=index)
+            for role in (() if self.noted_verdict else self.roles)
+            if role.name in self.decisive and roster.count("succeeded", role=role.name) < role.replicas
+            for index in range(role.replicas)
+            if (role.name, index) not in seen
+        ]
+
     def stop(self, *, succeeded: bool) -> Change:
         """A suspended TrainJob keeps its quota. One past its deadline loses its pods and is left alone."""
         return self.stop_with({"activeDeadlineSeconds": 1}, succeeded=succeeded)

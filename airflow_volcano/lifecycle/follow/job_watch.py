@@ -17,16 +17,24 @@ from airflow_volcano.cluster.watch import Topic, Watch
 from airflow_volcano.diagnosis.blame import stopped_pod
 from airflow_volcano.diagnosis.evidence import Event, PodGroup, Queue, Snapshot
 from airflow_volcano.errors import ForbiddenError, VolcanoError
-from airflow_volcano.kinds.job import Job
+from airflow_volcano.kinds.job import Job, Tolerance
 from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.roster import Member, Roster
+from airflow_volcano.lifecycle.jobs import last_change
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
+from airflow_volcano.spec import Obj
 from airflow_volcano.timeouts import within
 
 #: The pods of one gang are stuck for the same few reasons, so the events of a few are enough.
 MOST_PODS_WITH_EVENTS = 8
 #: How long a failure waits for the events that may explain it.
 EVENTS_SECONDS = 30
+#: Kubernetes keeps an event for an hour. The rest is for the grace period of a pod that was stopped.
+EVENTS_LAST_SECONDS = 1800
+_UNTOLD = (
+    "Pod {pod} went while nobody followed {job}, and no event tells whether it had finished. "
+    "A pod that is stopped may exit 0 too, so it counts as deleted."
+)
 _ROUTINE_EVENTS_LEFT_OUT = "reason!=Scheduled,reason!=Pulled,reason!=Created,reason!=Started,reason!=Killing"
 
 #: By name, each queue as the last job that was woken for its use has seen it.
@@ -104,7 +112,7 @@ class JobWatch(ExitStack):
         return fresh
 
     async def check(self) -> None:
-        """Raise what ended a watch that we can't do without, and look for a job that no watch has shown."""
+        """Raise the fault of a watch that we need, and look for a job that no watch has shown."""
         if error := self._error or self._jobs.error or self._pods.error:
             raise error
         due = time.monotonic() > self._asked_at + self._poll_interval
@@ -164,14 +172,48 @@ class JobWatch(ExitStack):
 
         Either it exited 0 and the job counts as complete, or its deletion is known to have `ended_the_job`.
         """
-        for pod in self.job.missing_pods(self.roster)[:MOST_PODS_WITH_EVENTS]:
-            with suppress(ForbiddenError):
-                events = await self._client.list(
-                    EVENTS, self._ref.namespace, fieldSelector=f"involvedObject.name={pod.name}"
-                )
-                if member := stopped_pod(pod, events, self.job.created_at or 0, or_later=ended_the_job):
-                    phase = "Unknown" if ended_the_job else member.pod.phase
-                    self.roster.remember(replace(member, pod=replace(member.pod, phase=phase)))
+        witnessed = self.roster.copy()
+        for member in () if ended_the_job else filter(_vanished, self.roster.members.values()):
+            witnessed.forget(member.pod.name)
+        if not (missing := self.job.missing_pods(witnessed)):
+            return
+        events, untold = await self._events_of(missing), []
+        for pod in missing:
+            own = [each for each in events or () if _may_be_called(pod, each["involvedObject"]["name"])]
+            if member := stopped_pod(pod, own, self.job.created_at or 0, or_later=ended_the_job):
+                name = next(e["involvedObject"]["name"] for e in own if _is_about(e, member.pod))
+                phase = "Unknown" if ended_the_job else member.pod.phase
+                self._recall(replace(member, pod=replace(member.pod, name=name, phase=phase)))
+            elif not any(each.get("reason") == "Started" for each in own):
+                untold.append(pod)
+        if untold and not ended_the_job:
+            await self._distrust(untold, events_were_read=events is not None)
+
+    def _recall(self, member: Member) -> None:
+        if (known := self.roster.members.get(member.pod.name)) and _vanished(known):
+            self.roster.forget(known.pod.name)
+        self.roster.remember(member)
+
+    async def _events_of(self, pods: list[Pod]) -> list[Obj] | None:
+        one = len(pods) == 1 and not pods[0].name.endswith("*")
+        fields = f"involvedObject.name={pods[0].name}" if one else "involvedObject.kind=Pod"
+        try:
+            return await self._client.list(EVENTS, self._ref.namespace, fieldSelector=fields)
+        except ForbiddenError as error:
+            self._say(EVENTS, f"Without {EVENTS}, nothing tells how a pod ended that is gone. {error}")
+            return None
+
+    async def _distrust(self, pods: list[Pod], *, events_were_read: bool) -> None:
+        """A pod counts as stopped, unless the event that would say so can't have expired yet."""
+        raw = await self._client.get(self._ref.resource, self._ref.namespace, self._ref.name)
+        ended_at = last_change(raw) if raw else time.time()
+        if events_were_read and time.time() - ended_at < EVENTS_LAST_SECONDS:
+            return
+        for pod in pods:
+            stopped = replace(pod, name=pod.name.rstrip("*"), phase="Succeeded", deleted_at=ended_at)
+            if self.job.needs(member := Member(stopped, "killed", 0), self.roster, Tolerance()):
+                self._recall(member)
+                self._say("untold", _UNTOLD.format(pod=pod.name, job=self._ref.title))
 
     def snapshot(self) -> Snapshot:
         members = self.roster.members.values()
@@ -282,6 +324,20 @@ class JobWatch(ExitStack):
         if subject not in self._said:
             self._said.add(subject)
             self._emit(warning(text))
+
+
+def _vanished(member: Member) -> bool:
+    """It ran when a watch broke off, and was gone when that came back."""
+    pod = member.pod
+    return member.gone and member.fate == "killed" and not (pod.deleted_at or pod.ended or pod.disruption)
+
+
+def _may_be_called(pod: Pod, name: str) -> bool:
+    return name.startswith(pod.name[:-1]) if pod.name.endswith("*") else name == pod.name
+
+
+def _is_about(event: Obj, pod: Pod) -> bool:
+    return bool(event["involvedObject"].get("uid", "") == pod.uid)
 
 
 def _name(raw: Mapping[str, Any]) -> str:

@@ -14,8 +14,9 @@ from airflow_volcano.diagnosis.evidence import PodGroup
 from airflow_volcano.diagnosis.wording import amounts, counted, duration
 from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.job import Job
-from airflow_volcano.kinds.pods import Pod, seconds
+from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.registry import JOB_KINDS, kind_named, kind_of
+from airflow_volcano.lifecycle.jobs import last_change
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.identity import Identity
 from airflow_volcano.spec.pods.requests import pod_requests
@@ -165,7 +166,7 @@ def _jobs(inventory: Inventory, states: States, scope: Scope) -> Iterator[Leftov
             continue
         pods, group = inventory.pods_of(job), groups.get(job.uid)
         if decision := _decide_job(
-            job, identity, bool(pods), inventory.now - _last_change(raw), states, scope
+            job, identity, bool(pods), inventory.now - last_change(raw), states, scope
         ):
             # Only its group tells the queue of a job whose controller chose it.
             queue = group.queue if group else job.queue
@@ -214,7 +215,7 @@ def _groups(inventory: Inventory, states: States, scope: Scope, going: set[str])
     idle = {raw["metadata"]["uid"] for raw in inventory.idle_groups}
     for raw in inventory.groups:
         group, identity = PodGroup.of(raw), inventory.identity_of(raw)
-        pods, age, decision = inventory.pods_in(group), inventory.now - _last_change(raw), None
+        pods, age, decision = inventory.pods_in(group), inventory.now - last_change(raw), None
         if raw["metadata"].get("deletionTimestamp") or group.owner_uid in going:
             continue
         if group.owner_uid:
@@ -275,15 +276,6 @@ def _looks_finished(raw: Obj) -> bool:
 
 def _conditions(raw: Obj) -> list[Obj]:
     return (raw.get("status") or {}).get("conditions") or []
-
-
-def _last_change(raw: Obj) -> float:
-    """A job that ran for days and ended a minute ago is a minute old."""
-    status = raw.get("status") or {}
-    # The scheduler renews a PodGroup's Unschedulable condition for as long as the group leaks.
-    steps = [status.get("state") or {}, *(c for c in _conditions(raw) if c.get("type") != "Unschedulable")]
-    times = [raw["metadata"].get("creationTimestamp"), status.get("endTime")]
-    return max(seconds(time) or 0 for time in (*times, *(step.get("lastTransitionTime") for step in steps)))
 
 
 def _holds(pods: Iterable[Obj], group: PodGroup | None) -> dict[str, float]:
