@@ -9,7 +9,7 @@ from typing import Any
 
 from airflow_volcano.diagnosis import exits
 from airflow_volcano.diagnosis.cause import RECOVERABLE
-from airflow_volcano.diagnosis.signatures import LogFinding
+from airflow_volcano.diagnosis.findings import UNKNOWN, Findings, LogFinding
 from airflow_volcano.kinds.pods import (
     BY_KUBELET,
     BY_SCHEDULER,
@@ -21,10 +21,6 @@ from airflow_volcano.kinds.pods import (
     seconds,
 )
 from airflow_volcano.kinds.roster import Member, Roster
-
-#: What each pod's last lines say, by its UID.
-Findings = Mapping[str, LogFinding]
-UNKNOWN = LogFinding("unknown")
 
 #: How long a rank may block on a lost peer before it gives up. PyTorch's longest default is 30 minutes.
 AFTERMATH_SECONDS = 35 * 60
@@ -78,10 +74,12 @@ def _by_last_lines(suspects: list[Member], current: list[Member], findings: Find
     innocent = (m for m in suspects if role(m) == "victim" and not ending_of(m).code)
     victims = {member.pod.uid for member in innocent}
     others = [m for m in suspects if m.pod.uid not in victims and harmed(m)]
-    # The controller may have deleted the culprit while it was still on its way out.
-    swept = [m for m in current if m.fate == "killed" and role(m) == "cause"]
+    # The culprit may still be on its way out, or the controller may have deleted it there.
+    slow = [m for m in current if m.fate in ("killed", "running") and role(m) == "cause"]
+    if not any(m.pod.uid in findings or ending_of(m).code for m in others) and slow:
+        return min(slow, key=lambda member: findings[member.pod.uid].hardware)
     if not others:
-        return next(iter(swept), suspects[0])
+        return suspects[0]
     if role(others[0]) == "cause" or ending_of(others[0]).code:
         return others[0]
     soon = end_of(others[0])[0] + SAME_TIME_SECONDS
@@ -159,7 +157,7 @@ def _onset(member: Member) -> tuple[float, int]:
     """The earliest that its trouble may have begun. The cluster's faults show later than their victims."""
     at, order = end_of(member)
     pod = member.pod
-    if not (harmed(member) and by_infrastructure(member)):
+    if not (harmed(member) and ending_of(member).code in RECOVERABLE):
         return at, order
     at = min(at, pod.disrupted_at or at)
     if member.lost:
@@ -185,6 +183,8 @@ def ending_of(member: Member, finding: LogFinding = UNKNOWN) -> exits.Ending:
         return disrupted
     fatal = fatal_exit(member)
     ending = exits.exit_of(*fatal) if fatal else exits.Ending("", "failed")
+    if not fatal and finding.role == "cause":
+        ending = exits.Ending("", "showed an error, and had not yet exited when its peers did")
     if finding.hardware and finding.relayed and not ending.code:
         remedy = "This pod has no GPU. Find the rank or the host in its output, and have that node checked."
         return exits.Ending("hardware-fault", f"reported another pod's fault ({finding.name})", remedy)

@@ -47,6 +47,7 @@ POD_CODES = (
     "pod-rejected",
     "pod-deadline",
     "hardware-fault",
+    "peer-lost",
     "install-failed",
 )
 VERDICT_CODES = (
@@ -70,7 +71,16 @@ VERDICT_CODES = (
 CODES = WAITING_CODES + POD_CODES + VERDICT_CODES
 #: The faults of the infrastructure that a new job may not meet again.
 RECOVERABLE = frozenset(
-    {"evicted", "preempted", "pod-deleted", "node-lost", "pod-rejected", "hardware-fault", "stalled"}
+    {
+        "evicted",
+        "preempted",
+        "pod-deleted",
+        "node-lost",
+        "pod-rejected",
+        "hardware-fault",
+        "peer-lost",
+        "stalled",
+    }
 )
 _INFRASTRUCTURE = RECOVERABLE | {
     "queue-full",

@@ -8,12 +8,20 @@ from typing import NamedTuple
 from airflow_volcano.diagnosis.wording import quote
 from airflow_volcano.kinds.pods import BY_KUBELET, NODE_LOST, Container, Exit, Pod
 from airflow_volcano.runtime.install import INSTALL_FAILED
+from airflow_volcano.spec.quantities import parse_quantity
 
 _RESTARTS_FOR_EVER = "Set restartPolicy to Never or OnFailure: with Always, finished work is started again."
 _CHECK_THE_NODE = "Have the node checked."
 _OWN_DISK_LIMIT = re.compile(
     r"ephemeral local storage usage exceeds|local ephemeral storage limit|Usage of EmptyDir"
 )
+_BYTES = r"(\d{1,30}(?:[KMGTPE]i|[kmMGTPE])?)"
+#: The kubelet names each container that used more than it requested. Older ones word it the second way.
+_OVER_REQUEST = re.compile(
+    rf"(?:Container (\S+)|Pod \S+) was using {_BYTES}, (?:request is|which exceeds its request of) {_BYTES}"
+)
+#: A container that requests nothing is named for its few log lines too. This much fills no node.
+_HARMLESS_BYTES = 64 * 2**20
 #: Linux's numbers, whatever Airflow itself runs on.
 _SIGNALS = {
     1: "SIGHUP",
@@ -93,6 +101,10 @@ def disruption(pod: Pod) -> Ending | None:
         return Ending(
             "evicted", f"was evicted for using more disk than its limit{said}", remedy, own_fault=True
         )
+    if short_of := _node_filled_with(pod, pod.message or message):
+        remedy = f"Look for a leak, or request as much {short_of} as the pod uses and set its limit to match."
+        story = f"was evicted for using more {short_of} than it requested{said}"
+        return Ending("evicted", story, remedy, own_fault=True)
     if pod.reason == "DeadlineExceeded":
         return Ending("pod-deadline", "ran past its activeDeadlineSeconds", "Raise or remove that deadline.")
     if reason in (NODE_LOST, "DeletionByTaintManager", "DeletionByPodGC") or pod.reason == "NodeLost":
@@ -121,6 +133,21 @@ def disruption(pod: Pod) -> Ending | None:
     ):
         return Ending("node-lost", "was stopped by a reboot of its node", _CHECK_THE_NODE, bad_node=True)
     return None
+
+
+def _node_filled_with(pod: Pod, message: str) -> str | None:
+    """The resource that the node ran short of, if the kubelet says that this pod's work used it up."""
+    if not (low := re.search(r"The node was low on resource: (memory|ephemeral-storage)\b", message)):
+        return None
+    injected = {container.name for container in pod.containers if container.sidecar and not container.helper}
+    excess = [
+        parse_quantity(used) - parse_quantity(requested)
+        for name, used, requested in _OVER_REQUEST.findall(message)
+        if name not in injected
+    ]
+    # The figure leaves out what is in an emptyDir.
+    unseen = low[1] == "ephemeral-storage" and pod.has_scratch_disk
+    return low[1] if excess and (unseen or sum(excess) > _HARMLESS_BYTES) else None
 
 
 ASK_THE_AUDIT_LOG = "The cluster's audit log says who did it."

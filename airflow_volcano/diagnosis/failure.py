@@ -6,13 +6,11 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from airflow_volcano.diagnosis import exits
 from airflow_volcano.diagnosis.blame import (
     AFTERMATH_SECONDS,
-    UNKNOWN,
-    Findings,
     by_infrastructure,
     end_of,
     ending_of,
@@ -24,7 +22,10 @@ from airflow_volcano.diagnosis.blame import (
 )
 from airflow_volcano.diagnosis.cause import Cause, Fault, class_of
 from airflow_volcano.diagnosis.evidence import NODE_REASONS, SETUP_REASONS, ClusterState, Snapshot
-from airflow_volcano.diagnosis.signatures import LogFinding, read_last_lines
+from airflow_volcano.diagnosis.findings import UNKNOWN, Findings, LogFinding, read_last_lines
+from airflow_volcano.diagnosis.hang import Hang, find_hang, left_early
+from airflow_volcano.diagnosis.hardware import weigh
+from airflow_volcano.diagnosis.signatures import Meaning
 from airflow_volcano.diagnosis.starting import refused_pods, refused_setup
 from airflow_volcano.diagnosis.wording import counted, duration, lines, quote, some, verbatim
 from airflow_volcano.kinds.job import Job, Verdict
@@ -32,6 +33,7 @@ from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.roster import Member, Roster
 
 MOST_LINES = 15
+MOST_SILENT_PODS = 8
 
 #: These verdicts have their own cause, whatever the pods went through before.
 _NOT_THE_PODS_DOING = {
@@ -61,12 +63,13 @@ class Failure:
     culprit: Member | None = None
 
 
-def why_failed(snapshot: Snapshot, verdict: Verdict, logs: Logs | None = None) -> Failure:
+def why_failed(
+    snapshot: Snapshot, verdict: Verdict, logs: Logs | None = None, previous: Fault | None = None
+) -> Failure:
+    """`previous` is what ended the try's last job, if this one replaced it."""
     job, roster, logs = snapshot.job, snapshot.roster, logs or {}
     summary = f"{job.title} {verdict.summary}"
-    findings = {uid: read_last_lines(words) for uid, words in logs.items()}
-    for pod in (member.pod for member in roster.members.values() if member.pod.uid in findings):
-        findings[pod.uid] = replace(findings[pod.uid], relayed=_has_no_device(pod, job))
+    findings = weigh({uid: read_last_lines(words) for uid, words in logs.items()}, roster, job, previous)
     first = first_failure(roster, findings)
 
     def unblamed(details: Iterable[str], remedy: str, code: str = verdict.code) -> Failure:
@@ -78,6 +81,10 @@ def why_failed(snapshot: Snapshot, verdict: Verdict, logs: Logs | None = None) -
             verdict.account, _progress(snapshot), _account(first, snapshot, logs) if first else None
         )
         return unblamed(details, verdict.remedy or _NOT_THE_PODS_DOING[verdict.code])
+    by_a_pod = verdict.code in _UNEXPLAINED or not verdict.account
+    victim = first and findings.get(first.pod.uid, UNKNOWN).role == "victim" and not ending_of(first).code
+    if by_a_pod and victim and not verdict.from_outside and (hang := find_hang(roster, job, findings)):
+        return _hung(hang, snapshot)
     if verdict.account:
         first = first if first and _may_explain(first, snapshot) else None
         said = tuple(map(verbatim, verdict.account))
@@ -119,11 +126,15 @@ def why_failed(snapshot: Snapshot, verdict: Verdict, logs: Logs | None = None) -
     return unblamed([f"No failed pod was seen. {why}"], verdict.remedy)
 
 
-def fault_of(member: Member, roster: Roster, default_code: str, finding: LogFinding = UNKNOWN) -> Fault:
+def fault_of(member: Member, roster: Roster, default_code: str, findings: Findings | None = None) -> Fault:
+    findings = findings or {}
+    finding = findings.get(member.pod.uid, UNKNOWN)
     pod, ending = member.pod, ending_of(member, finding)
     code = ending.code or default_code
     others = [m for m in roster.members.values() if harmed(m) and m is not member]
     bad = [pod.node] * ending.bad_node + [m.pod.node for m in others if ending_of(m).bad_node]
+    if code == "hardware-fault":
+        bad += [m.pod.node for m in others if ending_of(m, findings.get(m.pod.uid, UNKNOWN)).bad_node]
     return Fault(
         code=code,
         fault_class="job" if ending.own_fault else class_of(code),
@@ -154,28 +165,63 @@ def _blame(
     remedy = ending.remedy or f"Start with the output of {first.pod.name}, in the task's log."
     doubt = None
     if finding.role == "victim" and not ending.code:
-        doubt = f"It can't be told which pod caused this: {first.pod.name} only {finding.name}."
-        remedy = (
-            "Look for a rank that hung or died without a word, and for a network fault between the nodes."
-        )
+        doubt, remedy = _doubt(first, finding, roster, findings)
     # The advice on waiting for a suspended job is of no use when a pod's failure aborted it.
     if verdict.remedy and verdict.code != "job-aborted" and not (said or by_infrastructure(first)):
         remedy = f"{remedy} {verdict.remedy}"
     details = lines(
         doubt,
         _account(first, snapshot, logs, finding),
-        _aftermath(first, roster),
+        _aftermath(first, roster, cleared=not doubt),
         _history(first, snapshot),
         said,
     )
-    fault = fault_of(first, roster, verdict.code, finding)
+    fault = fault_of(first, roster, verdict.code, findings)
     return Failure(Cause(fault.code, summary, details, remedy), fault, first)
 
 
-def _has_no_device(pod: Pod, job: Job) -> bool:
-    """Other roles have the GPUs, so it is a launcher or a driver. Those print their workers' errors."""
-    with_devices = {role.name for role in job.roles if any("/" in resource for resource in role.requests)}
-    return bool(with_devices) and pod.role not in with_devices
+def _doubt(victim: Member, finding: LogFinding, roster: Roster, findings: Findings) -> tuple[str, str]:
+    """Why no pod is to blame although that is no hang, and what to try."""
+    only = f"{victim.pod.name} only {finding.name}"
+    if done := left_early(roster):
+        remedy = "Check that every rank does the same number of steps."
+        return f"Pod {done.pod.name} had exited with code 0 while its peers still needed it: {only}.", remedy
+    doubt = f"It can't be told which pod caused this: {only}."
+    if finding.meaning is Meaning.NEVER_MET:
+        return doubt, "Check the master's address and port, the number of ranks, and the network's policies."
+    members = (member for member in roster.members.values() if member.fate != "succeeded")
+    if unread := sorted(member.pod.name for member in members if member.pod.uid not in findings):
+        doubt += f" The log of {some(unread)} could not be read."
+    return doubt, "Look for a rank that ended without a word, and for what may have stopped it."
+
+
+def _hung(hang: Hang, snapshot: Snapshot) -> Failure:
+    suspect, witness = hang.only_suspect, hang.witness
+    if hang.code == "stalled":
+        story = f"has stalled: its ranks timed out waiting for {hang.suspects or 'each other'}"
+        remedy = (
+            "Look for the rank that the others wait for. If it is only slow, raise the collectives' timeout."
+        )
+    else:
+        story = f"broke apart: its ranks lost their connection to {hang.suspects or 'each other'}"
+        remedy = "Look for a network fault between the nodes, and for a rank that died without a word."
+    details = [
+        f"No pod shows an error of its own. Pod {witness.pod.name} on node {witness.pod.node} says:",
+        f"  | {verbatim(hang.finding.headline)}",
+    ]
+    if silent := [f"{member.pod.name} on node {member.pod.node}" for member in hang.silent]:
+        details.append(f"Silent: {some(silent, MOST_SILENT_PODS)}.")
+    if hang.unread:
+        details.append(f"The log of {some(sorted(m.pod.name for m in hang.unread))} could not be read.")
+    fault = Fault(
+        hang.code,
+        class_of(hang.code),
+        pod=suspect.pod.name if suspect else None,
+        node=suspect.pod.node if suspect else None,
+        exit_code=exit_code_of(witness),
+        at=hang.since,
+    )
+    return Failure(Cause(hang.code, f"{snapshot.job.title} {story}", tuple(details), remedy), fault, suspect)
 
 
 def _may_explain(member: Member, snapshot: Snapshot) -> bool:
@@ -226,12 +272,12 @@ def _account(first: Member, snapshot: Snapshot, logs: Logs, finding: LogFinding 
         yield f"Its termination message: {quote(message[0])}"
 
 
-def _aftermath(first: Member, roster: Roster) -> Iterator[str]:
+def _aftermath(first: Member, roster: Roster, *, cleared: bool) -> Iterator[str]:
     others = [m for m in roster.members.values() if m.pod.name != first.pod.name and not m.pod.expendable]
     if failed := sorted((member for member in others if harmed(member)), key=end_of):
         yield f"Failed after it: {_by_story(failed)}."
     for fates, label in (
-        (("killed",), "Killed with the job, and not at fault"),
+        (("killed",), "Killed with the job, and not at fault" if cleared else "Killed with the job"),
         (("running", "starting"), "Still running at that point"),
     ):
         if names := [m.pod.name for m in others if m.fate in fates and not harmed(m)]:

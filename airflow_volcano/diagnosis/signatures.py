@@ -1,64 +1,54 @@
-"""Tells from a container's last lines whether it caused a gang's failure or only died of it."""
+"""The known ways for a rank to die, in the words of CUDA, NCCL, PyTorch, JAX, torch_npu and MPI."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import takewhile
-from typing import Literal, NamedTuple
-
-from airflow_volcano.diagnosis.tracebacks import Entry, LogEnd
-
-_EXCERPT_LINES = 15
-#: An error that is followed by more ordinary output than this was survived.
-_MOST_LINES_TO_THE_END = 40
-#: The same, where the log goes on to an error of another kind that explains the end.
-_MOST_LINES_TO_THE_NEXT_ERROR = 8
+from enum import Enum, auto
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class LogFinding:
-    """What a container's last lines say about its end. The text is the program's own, not yet made safe."""
+class Meaning(Enum):
+    """What a pod's last lines say about whose fault its end is."""
 
-    role: Literal["cause", "victim", "unknown"]
-    #: The signature, in a few plain words.
-    name: str = ""
-    #: The node is at fault.
-    hardware: bool = False
-    #: The one line that says it, without a launcher's prefix.
-    headline: str = ""
-    #: The process's own traceback, ending in the headline. A crash's stack follows its headline.
-    excerpt: tuple[str, ...] = ()
-    remedy: str = ""
-    #: The container only printed what happened in another pod.
-    relayed: bool = False
+    UNKNOWN = auto()
+    #: The program's own error.
+    OWN = auto()
+    #: A call failed, and does not say why. It is the program's own unless something else explains it.
+    SYMPTOM = auto()
+    #: A library reports a broken device or link.
+    HARDWARE = auto()
+    #: The driver reports one, but maybe from before the job.
+    DRIVER = auto()
+    #: The node's fault if it is one pod of many, and the program's otherwise.
+    DEVICE = auto()
+    #: It waited for a peer until its time ran out.
+    TIMEOUT = auto()
+    PEER_LOST = auto()
+    #: The gang never came together.
+    NEVER_MET = auto()
+    #: It was stopped, or its program was ending anyway.
+    BYSTANDER = auto()
 
 
 class Signature(NamedTuple):
     """A known way to die."""
 
-    role: Literal["cause", "victim"]
+    meaning: Meaning
     name: str
     #: Regular expressions, of which any may match in a line. Repeats are bounded, to keep the time linear.
     patterns: tuple[str, ...]
     remedy: str = ""
-    hardware: bool = False
 
 
-def _hardware(name: str, *patterns: str) -> Signature:
-    return Signature("cause", name, patterns, "Have the node's GPUs checked.", hardware=True)
+def _known(meaning: Meaning, name: str, *patterns: str, remedy: str = "") -> Signature:
+    return Signature(meaning, name, patterns, remedy)
 
 
-def _cause(name: str, *patterns: str, remedy: str = "") -> Signature:
-    return Signature("cause", name, patterns, remedy)
+def _cuda(words: str) -> str:
+    """An error of CUDA's, with what PyTorch or NCCL put before it."""
+    return rf"(?:CUDA error: |Cuda failure (?:\d{{1,3}} )?')?(?:{words})"
 
 
-def _victim(name: str, *patterns: str) -> Signature:
-    return Signature("victim", name, patterns)
-
-
-def _xid(*codes: int) -> str:
+def xid(*codes: int) -> str:
     return rf"NVRM: Xid \([^)]{{1,40}}\): (?:{'|'.join(map(str, codes))}),"
 
 
@@ -68,21 +58,22 @@ def _signal(number: int) -> str:
 
 
 #: Any exception that matches no signature.
-_EXCEPTION = _cause("an exception")
+EXCEPTION = _known(Meaning.OWN, "an exception")
+#: torchrun saw a process end first, of which the log has no error.
+SILENT_EXIT = _known(Meaning.OWN, "a process exited with no traceback")
+#: Tried last, since the lines that follow such an error may explain it.
+FAILED_CALL = _known(
+    Meaning.SYMPTOM,
+    "a call to CUDA or NCCL failed",
+    r"CUDA (?:driver )?error: (?:unknown error|the launch timed out)",
+    r"CUBLAS_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR)|cuDNN (?!.{0,40}(?:BAD_PARAM|NOT_SUPPORTED))",
+    r"NCCL.{0,200}unhandled (?:cuda|system) error",
+)
 
-#: Where a log shows several, the first in this table explains it.
+#: Where a log shows several, the first in this table explains it. So no hardware hides a program's error.
 SIGNATURES = (
-    _hardware(
-        "uncorrectable GPU memory error (ECC)",
-        r"uncorrectable ECC error encountered",
-        r"\b(?:CUDA_ERROR_ECC_UNCORRECTABLE|cudaErrorECCUncorrectable)\b",
-    ),
-    _hardware(
-        "uncorrectable NVLink error",
-        r"uncorrectable NVLink error detected",
-        r"\b(?:CUDA_ERROR_NVLINK_UNCORRECTABLE|cudaErrorNvlinkUncorrectable)\b",
-    ),
-    _cause(
+    _known(
+        Meaning.OWN,
         "/dev/shm is full",
         r"insufficient shared memory \(shm\)",
         r"workers are out of shared memory",
@@ -92,14 +83,51 @@ SIGNATURES = (
         r"No space left on device: '/dev/shm/",
         remedy="Mount a larger emptyDir with medium Memory at /dev/shm, or use fewer data loader workers.",
     ),
-    _cause(
-        "CUDA out of memory",
-        r"(?:Error: |^)(?:CUDA|HIP) out of memory",
+    _known(
+        Meaning.OWN,
+        "a device is out of memory",
+        r"(?:Error: |^)(?:CUDA|HIP|NPU) out of memory",
         r"CUDA error: out of memory|Cuda failure (?:2 )?'out of memory'",
         r"OOM when allocating tensor|RESOURCE_EXHAUSTED: Out of memory",
-        remedy="Use a smaller batch or model, or GPUs with more memory.",
+        remedy="Use a smaller batch or model, or devices with more memory.",
     ),
-    _cause(
+    _known(Meaning.OWN, "NCCL was used wrongly", r"ncclInvalid(?:Usage|Argument): |Duplicate GPU detected :"),
+    EXCEPTION,
+    _known(
+        Meaning.HARDWARE,
+        "uncorrectable GPU memory error (ECC)",
+        _cuda("uncorrectable ECC error encountered"),
+        r"\b(?:CUDA_ERROR_ECC_UNCORRECTABLE|cudaErrorECCUncorrectable)\b(?! ?=)",
+        remedy="Have the node's GPUs checked.",
+    ),
+    _known(
+        Meaning.HARDWARE,
+        "uncorrectable NVLink error",
+        _cuda("uncorrectable NVLink error detected"),
+        r"\b(?:CUDA_ERROR_NVLINK_UNCORRECTABLE|cudaErrorNvlinkUncorrectable)\b(?! ?=)",
+        remedy="Have the node's GPUs checked.",
+    ),
+    _known(
+        Meaning.HARDWARE,
+        "the fabric manager is not ready",
+        _cuda(r"(?:Error 802: )?system not yet initialized"),
+        r"\bCUDA_ERROR_SYSTEM_NOT_READY\b(?! ?=)",
+        remedy="Have nvidia-fabricmanager checked on the node.",
+    ),
+    _known(
+        Meaning.HARDWARE,
+        "an InfiniBand adapter failed",
+        r"NET/IB ?: \S{1,40} async fatal event: ",
+        remedy="Have the node's InfiniBand adapters and links checked.",
+    ),
+    _known(
+        Meaning.HARDWARE,
+        "an Ascend device or its link failed",
+        r"\b(?:HBM MULTI BIT ECC|UCE|HCCS LINK|UB LINK) ERROR\b",
+        remedy="Have the node's NPUs checked.",
+    ),
+    _known(
+        Meaning.OWN,
         "an error in a CUDA kernel",
         r"an illegal (?:memory access|instruction) was encountered",
         r"device-side assert triggered|CUDA error: misaligned address",
@@ -107,18 +135,8 @@ SIGNATURES = (
         r"Invalid access of peer GPU memory",
         remedy="Run it with CUDA_LAUNCH_BLOCKING=1 to see which call fails.",
     ),
-    _EXCEPTION,
-    # These come from dmesg or nvidia-smi, and may be older than the job. So its own exception comes first.
-    _hardware(
-        "the GPU has fallen off the bus",
-        _xid(79),
-        r"NVRM: .{0,80}GPU has fallen off the bus",
-        r"Unable to determine the device handle for GPU.{0,40}: (?:GPU is lost|Unknown Error)",
-    ),
-    # Memory (48, 64, 94, 95, 140), NVLink (74) and firmware (119, 120). Programs cause 13, 31, 43 and 45.
-    _hardware("a GPU fault (Xid)", _xid(48, 64, 74, 94, 95, 119, 120, 140)),
-    _cause("a CUDA error", r"(?:Error|exception): CUDA (?:driver )?error: "),
-    _cause(
+    _known(
+        Meaning.OWN,
         "a segmentation fault",
         r"^Fatal Python error: Segmentation fault",
         r"Segmentation fault(?: +\(core dumped\)|$)",
@@ -126,19 +144,88 @@ SIGNATURES = (
         r"^  exitcode  : -11 ",
         remedy="Set PYTHONFAULTHANDLER=1 to see where a Python program crashes.",
     ),
-    _cause(
+    _known(
+        Meaning.OWN,
         "a bus error",
         r"^Fatal Python error: Bus error",
         r"Bus error(?: +\(core dumped\)|$)",
         _signal(7),
         remedy="/dev/shm may be full: mount a larger emptyDir with medium Memory there.",
     ),
-    _cause(
+    _known(
+        Meaning.OWN,
         "a process was killed (SIGKILL)",
         _signal(9),
         remedy="It may have run out of memory: raise the memory limit, or use less memory.",
     ),
-    _victim(
+    SILENT_EXIT,
+    _known(
+        Meaning.DRIVER,
+        "the GPU has fallen off the bus",
+        xid(79),
+        r"NVRM: .{0,80}GPU has fallen off the bus",
+        r"Unable to determine the device handle for GPU.{0,40}: (?:GPU is lost|Unknown Error)",
+        remedy="Have the node's GPUs checked.",
+    ),
+    _known(
+        Meaning.DRIVER,
+        "a GPU fault (Xid)",
+        # Memory (48, 64, 94, 95, 140), NVLink (74) and firmware (119, 120).
+        xid(48, 64, 74, 94, 95, 119, 120, 140),
+        remedy="Have the node's GPUs checked.",
+    ),
+    _known(
+        Meaning.DEVICE,
+        "a device is missing or can't be used",
+        r"No CUDA GPUs are available|Found no NVIDIA driver on your system",
+        r"^ValueError: ProcessGroupNCCL is only supported with GPUs|no GPUs found!",
+        _cuda(r"(?:all )?CUDA-capable devices?(?:\(s\))? (?:is/)?are busy or unavailable"),
+        _cuda("no CUDA-capable device is detected"),
+        r"CUDA unknown error - |CUDA driver initialization failed|\bCUDA_ERROR_NO_DEVICE\b(?! ?=)",
+        r"^Failed to initialize NVML: ",
+        r"aclInit\b.{0,80}\b507008\b",
+        remedy="Have the node's devices, driver and device plugin checked.",
+    ),
+    _known(
+        Meaning.DEVICE,
+        "a device failed at work",
+        _cuda("unspecified launch failure"),
+        r"\bSUSPECT MEM ERROR\b",
+        remedy="Have the node's devices checked.",
+    ),
+    _known(
+        Meaning.DEVICE,
+        "an InfiniBand queue failed",
+        r"NET/IB ?: \S{1,40} async fatal event on [CQ][QP]",
+        remedy="Have the node's InfiniBand adapters and links checked.",
+    ),
+    FAILED_CALL,
+    _known(
+        Meaning.BYSTANDER,
+        "saw that a peer's program had ended",
+        r"Shutdown barrier (?:in coordination service )?has failed|Barrier.{0,40}\bShutdown::",
+    ),
+    _known(
+        Meaning.NEVER_MET,
+        "never met all its peers",
+        r"Timed out after \d{1,12} seconds waiting for clients|RendezvousTimeoutError",
+        r"The client socket has (?:timed out after|failed to connect to any)",
+        r"CoordinationService/RegisterTask",
+        r"\bEI0006\b|^\w{1,60}\(EI0006\)",
+    ),
+    _known(
+        Meaning.TIMEOUT,
+        "timed out waiting for a peer",
+        r"Watchdog caught collective operation timeout|'s watchdog got stuck for \d",
+        r"Timed out waiting \d{1,12}ms for (?:send|recv) operation",
+        r"Application timeout caused pair closure|failed to pass monitoredBarrier",
+        r"DistStoreError|^RuntimeError: Socket Timeout",
+        r"got error: (?:Socket Timeout|wait timeout after)",
+        r"Barrier timed out|DEADLINE_EXCEEDED: GetKeyValue\(\) timed out",
+        r"\bEI0002\b|^\w{1,60}\(EI0002\)|The wait execution of the Notify register times out",
+    ),
+    _known(
+        Meaning.PEER_LOST,
         "lost its connection to a peer",
         # PyTorch. A plain ConnectionResetError is not here, since any download can raise one.
         r"Connection closed by (?:remote )?peer",
@@ -148,120 +235,37 @@ SIGNATURES = (
         r"DistNetworkError: (?!The server socket)",
         r"Rendezvous(?:Connection|Closed)Error",
         r"[Ff]ailed to recv, got 0 bytes|TCPStore server has shut down too early",
+        # Every rank says this once one has timed out, the rank that hung too.
+        r"(?:Observed|Received) (?:flight recorder|a) dump signal",
+        # NCCL and HCCL
         r"ncclRemoteError|remote process exited or there was a network error",
         r"NCCL communicator was aborted",
-        r"(?:NCCL WARN|^socket\w{1,30}:) .{0,200}Connection re(?:set|fused)",
+        r"(?:NCCL WARN|^socket\w{1,30}:) .{0,200}(?:Connection (?:re(?:set|fused)|closed)|No route to host)",
+        r"NET/IB ?: Got completion from peer .{0,100}(?:IBV_WC_RETRY_EXC_ERR|(?:status=|error )12\b)",
+        r"\b(?:HCCL OP RETRY FAILED|SUSPECT REMOTE ERROR)\b",
         # MPI and Horovod
         r"(?:ORTE|PRTE) has lost communication with a remote daemon",
-        r"MPI communication peer process has unexpectedly disconnected",
+        r"(?:An )?MPI communication peer process has unexpectedly disconnected",
         r"mca_btl_tcp.{0,100}Connection reset by peer",
         r"Horovod has been shut down",
         # TensorFlow, JAX and Ray
         r"Collective ops is aborted by|errors_impl\.UnavailableError",
-        r"tasks are unhealthy \(stopped sending heartbeats\)",
+        r"tasks are unhealthy \(stopped sending heartbeats\)|Failed to send RPC to coordination service",
         r"Terminating process because the (?:JAX distributed|coordinator detected)",
         r"^ray\.exceptions\.NodeDiedError",
     ),
-    _victim(
-        "timed out waiting for a peer",
-        r"Watchdog caught collective operation timeout",
-        r"(?:Observed|Received) (?:flight recorder|a) dump signal",
-        r"Timed out waiting \d{1,12}ms for (?:send|recv) operation",
-        r"Application timeout caused pair closure|failed to pass monitoredBarrier",
-        r"DistStoreError|RendezvousTimeoutError|^RuntimeError: Socket Timeout",
-        r"The client socket has timed out after",
+    _known(
+        Meaning.SYMPTOM,
+        "a task or a child process failed",
+        r"^RuntimeError: The Inner error is reported as above",
+        r"^subprocess\.CalledProcessError: Command '\['[^']{0,200}(?:python|torchrun)",
     ),
-    _victim(
+    _known(
+        Meaning.BYSTANDER,
         "was told to stop",
         r"SignalException: Process \d{1,12} got signal",
         r"Received [\w.]{1,20} death signal",
+        r"DataLoader worker \(pid \d{1,12}\) is killed by signal: Terminated",
         r"^KeyboardInterrupt$",
     ),
 )
-_COMPILED = [(each, re.compile("|".join(each.patterns))) for each in SIGNATURES if each.patterns]
-#: These say only that something else failed.
-_WRAPPER = re.compile(r"[\w.]{0,80}(?:ChildFailedError|ProcessRaisedException|ExceptionGroup)\b")
-
-
-class _Match(NamedTuple):
-    """An entry of the log, and the signature that it shows."""
-
-    signature: Signature
-    entry: Entry
-
-
-def read_last_lines(lines: Sequence[str]) -> LogFinding:
-    """Judge the last few hundred lines of one container. Any cause among its processes wins."""
-    log = LogEnd(lines)
-    matches = _still_standing(_matches(log.since_restart(_MOST_LINES_TO_THE_END)), log.length)
-    if not matches:
-        return LogFinding("unknown")
-    signature, entry = min(matches, key=lambda m: (SIGNATURES.index(m.signature), not m.entry.is_exception))
-    return LogFinding(
-        signature.role,
-        signature.name,
-        signature.hardware,
-        entry.line.strip(),
-        _excerpt(entry),
-        signature.remedy,
-    )
-
-
-def _matches(entries: list[Entry]) -> list[_Match]:
-    handled = {id(entry.context) for entry in entries}
-    found = (_match_chain(entry.chain) for entry in entries if id(entry) not in handled)
-    return [match for match in found if match]
-
-
-def _match_chain(chain: list[Entry]) -> _Match | None:
-    """What goes wrong while a process handles an error is seldom news, so a chain is judged by its root."""
-    links = [_Match(signature, entry) for entry in chain if (signature := _signature_of(entry))]
-    known = next((link for link in links if link.signature is not _EXCEPTION), None)
-    if known and (known is links[0] or known.signature.role == "cause"):
-        return known
-    own = list(takewhile(lambda link: link.signature is _EXCEPTION, links))
-    # A traceback starts where it was caught. What PyTorch catches and raises anew is not the program's own.
-    if known and "torch/distributed/" in "".join(own[0].entry.frames[:2]):
-        return known
-    # The program's last word on its own error, before any cleanup ran into dead peers.
-    return own[-1] if own else None
-
-
-def _signature_of(entry: Entry) -> Signature | None:
-    if _WRAPPER.match(entry.line):
-        return None
-    text = (entry.line, *entry.rest) if entry.is_exception else (entry.line,)
-    known = next((each for each, pattern in _COMPILED if any(map(pattern.search, text))), None)
-    return known or (_EXCEPTION if entry.is_exception else None)
-
-
-def _still_standing(matches: list[_Match], end: int) -> list[_Match]:
-    """Without the errors that the program survived, and the crashes of processes that were dying already."""
-    exceptions = [match for match in matches if match.entry.is_exception]
-    victims = [match for match in matches if match.signature.role == "victim"]
-    latest = max((match.entry.position for match in exceptions + victims), default=0)
-    # PyTorch puts the rank only before an exception that nothing caught.
-    fatal = {match.entry.process: match for match in exceptions if match.entry.process.startswith("rank")}
-
-    def stands(match: _Match) -> bool:
-        signature, entry = match
-        if last := fatal.get(entry.process):
-            # NCCL's watchdog may name a fault of the GPU beside the exception that it led to.
-            return match is last or (signature.hardware and entry.position >= last.entry.position)
-        return (
-            end - entry.position <= _MOST_LINES_TO_THE_END
-            and latest - entry.position <= _MOST_LINES_TO_THE_NEXT_ERROR
-        )
-
-    return [match for match in matches if stands(match)]
-
-
-def _excerpt(entry: Entry) -> tuple[str, ...]:
-    if not entry.is_exception:
-        stack = [line for line in entry.rest if line.startswith('  File "')]
-        return (entry.line, *stack[: _EXCERPT_LINES - 1])
-    # Python's lines of ^^^ would take a third of the room.
-    frames = [line for line in entry.frames if line.strip(" ^~")]
-    if len(frames) >= _EXCERPT_LINES:
-        frames = [frames[0], "  ...", *frames[3 - _EXCERPT_LINES :]]
-    return (*frames, entry.line)

@@ -20,20 +20,31 @@ _HEADER = "Traceback (most recent call last)"
 _GROUP_MARGIN = re.compile(r" {2,20}[|+] ")
 _CHAIN = ("During handling of the above exception", "The above exception was the direct cause")
 #: Python prints these tracebacks and carries on.
-_HARMLESS = ("Exception ignored", "Exception in thread", "Error in atexit", "--- Logging error ---")
+_HARMLESS = (
+    "Exception ignored",
+    "Exception in thread",
+    "Error in atexit",
+    "--- Logging error ---",
+    "Process ForkServer",
+)
 _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?:[A-Z]\w*(?:Error|Exception)|Exception)(?::|$)")
 #: After a frame, a name needn't end in Error: KeyboardInterrupt, socket.timeout.
 _ANY_CLASS = re.compile(r"(?:(?:[\w<>]+\.)+\w+|_?[A-Z][a-z0-9]*[A-Z][A-Z0-9]*[a-z]\w*)(?::|$)")
 #: These say what happened only on later lines. Other exceptions may be followed by another process's.
-_LONG_MESSAGE = re.compile(r"NCCL|^torch\.distributed\.Dist|^tensorflow\.|XlaRuntimeError|JaxRuntimeError")
+_LONG_MESSAGE = re.compile(
+    r"[NH]CCL|(?:NPU|OPS) function error|^torch\.distributed\.Dist|^tensorflow\.|(?:Xla|Jax)RuntimeError"
+)
+#: A logger's line, or the driver's. It is no part of the message before it.
+_NEW_RECORD = re.compile(r"(?:^\[?|: )[IWEF]\d{0,4} .{0,120}:\d{1,6}\]|NVRM: ")
 _LAUNCHER_LINE = re.compile(r"torch[./]distributed[./]elastic")
 #: Dying programs and their launchers print these, so they don't show that the work went on.
 _AFTERMATH = re.compile(
     r"^(?:\s|\W+$|\[\d+\]:$|wandb: |frame #|\[?[WEF]\d{3,4} |Failures:|Root Cause)"
     r"|^(?:terminate called|Exception raised from|Last error:)"
-    r"|NCCL|CUDA|nccl[A-Z]|cudaError|torch[./]distributed|Warning: | FAILED$"
+    r"|^(?:#\d+ |\[ *\d+\.\d+\] |\[(?:ERROR\] \d|Error\]: )|E[A-Z]\d{4}|Unable to determine the device)"
+    r"|NVRM: |NVML|NET/IB|NCCL|HCCL|CUDA|nccl[A-Z]|cudaError|torch[./]distributed|Warning: | FAILED$"
 )
-_FIRST_FAILURE = re.compile(r"failed \(exitcode: -?\d+\) local_rank: (\d+)")
+FIRST_FAILURE = re.compile(r"failed \(exitcode: -?\d+\) local_rank: (\d+)")
 _SUMMARY_RANK = re.compile(r"  rank +: (\d+) \(local_rank: (\d+)\)")
 
 
@@ -53,6 +64,22 @@ class Entry:
     #: The exception during which this one was raised.
     context: Entry | None = None
     harmless: bool = False
+
+    @property
+    def rank(self) -> int | None:
+        return int(self.process[4:]) if self.process.startswith("rank") else None
+
+    @property
+    def reached_the_top(self) -> bool:
+        """A traceback starts where it was caught, and this one starts in the main module."""
+        return "".join(self.frames[1:2]).endswith(("in <module>", "in _run_module_as_main"))
+
+    @property
+    def by_launcher(self) -> bool:
+        """It is about torchrun itself, and not about one of its processes."""
+        if FIRST_FAILURE.search(self.line):
+            return False
+        return any(map(_LAUNCHER_LINE.search, (self.line, *self.frames))) and not self.process
 
     @property
     def chain(self) -> list[Entry]:
@@ -91,7 +118,7 @@ class LogEnd:
     def _read(self, name: str, line: str) -> None:
         process = self._processes[name]
         line = line.removeprefix(process.margin)
-        if _LAUNCHER_LINE.search(line):
+        if process.continued and (_LAUNCHER_LINE.search(line) or _NEW_RECORD.search(line)):
             process.continued = None
         if _HEADER in line:
             process.frames, process.continued = [f"{_HEADER}:"], None
@@ -135,13 +162,13 @@ class LogEnd:
             if found := _SUMMARY_RANK.match(entry.line):
                 ranks[found[2]] = following.process = f"rank{found[1]}"
         for entry in self.entries:
-            if found := _FIRST_FAILURE.search(entry.line):
+            if found := FIRST_FAILURE.search(entry.line):
                 entry.process = ranks.get(found[1], "")
 
     def since_restart(self, lines: int) -> list[Entry]:
         """The entries after torchrun last restarted its processes, if more than `lines` of work followed."""
         recent = takewhile(
-            lambda entry: self.length - entry.position <= lines or not _FIRST_FAILURE.search(entry.line),
+            lambda entry: self.length - entry.position <= lines or not FIRST_FAILURE.search(entry.line),
             reversed(self.entries),
         )
         return list(recent)[::-1]

@@ -138,6 +138,8 @@ class Pod:
     containers: tuple[Container, ...] = ()
     #: The job starts, stops and replaces it by itself, so its end is never the cause of the job's.
     expendable: bool = False
+    #: It has an emptyDir of its own on the node's disk, with no limit.
+    has_scratch_disk: bool = False
 
     @classmethod
     def of(cls, raw: Mapping[str, Any], role_label: str = "") -> Pod:
@@ -184,6 +186,7 @@ class Pod:
             not_ready=not_ready,
             node_silent_since=seconds(ready.get("lastTransitionTime")) if silent and node else None,
             containers=_containers(spec, status, tags),
+            has_scratch_disk=any(map(_is_scratch_disk, spec.get("volumes") or ())),
         )
 
     @property
@@ -266,6 +269,11 @@ class Pod:
     @property
     def restarts(self) -> int:
         return sum(container.restarts for container in self.containers if not container.sidecar)
+
+
+def _is_scratch_disk(volume: Mapping[str, Any]) -> bool:
+    ours = volume["name"].startswith("airflow-volcano-")
+    return "emptyDir" in volume and not (ours or any((volume["emptyDir"] or {}).values()))
 
 
 def _containers(

@@ -67,3 +67,10 @@ def test_only_an_empty_database_means_the_local_kubeconfig(proxy, namespace, tmp
     command = [Path(sys.executable).with_name("airflow-volcano"), "explain", "absent", "-n", namespace]
     assert said in subprocess.run(command, env=env, capture_output=True, text=True, check=False).stderr
     assert bool(proxy.requests) == asks
+
+
+def test_explain_repeats_why_the_provider_stopped_a_job_that_it_kept(command, start_deferred):
+    task = start_deferred(FOREVER, stall_timeout_seconds=1, on_finish_action="keep_job")
+    headline = str(task.failure()).partition("\n")[0]
+    assert headline.endswith("[stalled]")
+    assert headline in command("explain", task.job_name())[1]

@@ -283,15 +283,45 @@ def test_a_pod_over_its_own_disk_limit_is_not_the_infrastructures_fault():
     assert (fault.code, fault.recoverable) == ("evicted", False)
 
 
+SCRATCH = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
+PROXY = {"containers": [{"name": "main"}, {"name": "istio-proxy"}]}
+
+
+@pytest.mark.parametrize(
+    ("resource", "offender", "pod", "own"),
+    [
+        ("memory", "Container main was using 912345678Ki, request is 64Gi, has larger consumption", {}, True),
+        ("memory", "Container main was using 900Gi, which exceeds its request of 0.", {}, True),
+        ("memory", "Pod train-worker-1 was using 900Gi, request is 8Gi, has larger consumption", {}, True),
+        ("ephemeral-storage", "Container main was using 800Gi, request is 0, has larger", {}, True),
+        ("ephemeral-storage", "Container main was using 48Ki, request is 0, has larger", SCRATCH, True),
+        ("ephemeral-storage", "Container main was using 48Ki, request is 0, has larger", {}, False),
+        ("memory", "Container istio-proxy was using 9Gi, request is 128Mi, has larger", PROXY, False),
+        ("memory", "", {}, False),
+    ],
+)
+def test_a_pod_that_filled_its_node_is_at_fault_itself(resource, offender, pod, own):
+    scene = started(2, pod=pod)
+    message = (
+        f"The node was low on resource: {resource}. Threshold quantity: 100Mi, available: 9Mi. {offender}"
+    )
+    scene.pod(0, exited(1, 55))
+    scene.pod(
+        1, exited(137, 60), reason="Evicted", message=message, disruption=("TerminationByKubelet", message)
+    )
+    fault = why_failed(scene.at(61), FAILED).fault
+    assert (fault.code, fault.pod) == ("evicted", "train-worker-1")
+    assert (fault.recoverable, fault.bad_nodes) == ((False, ()) if own else (True, ("gpu-1",)))
+
+
 def test_a_victim_that_exits_sooner_than_the_culprit_is_not_blamed():
     scene = started(2)
     victim, culprit = scene.pod(0, exited(1, 60)), scene.pod(1, exited(1, 65))
     peer_gone = [*TRACEBACK[:2], "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer"]
     failure = why_failed(scene.at(66), FAILED, {victim.uid: peer_gone, culprit.uid: TRACEBACK})
     assert failure.cause.summary == "Job ml/train failed in pod train-worker-1: ValueError: bad batch"
-    assert "can't be told" in str(
-        why_failed(scene.at(66), FAILED, {victim.uid: peer_gone, culprit.uid: peer_gone}).cause
-    )
+    unread = why_failed(scene.at(66), FAILED, {victim.uid: peer_gone})
+    assert (unread.fault.pod, unread.fault.recoverable) == (culprit.name, False)
 
 
 def test_a_deletion_that_ends_a_job_whose_pods_have_all_exited_0_can_be_recovered():

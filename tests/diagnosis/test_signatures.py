@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from airflow_volcano.diagnosis.signatures import SIGNATURES, LogFinding, read_last_lines
+from airflow_volcano.diagnosis.findings import UNKNOWN, read_last_lines
+from airflow_volcano.diagnosis.signatures import SIGNATURES
 
 LOGS = Path(__file__).parent / "logs"
 PEER_CLOSED = "RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer [10.0.0.2]:685"
@@ -73,9 +74,11 @@ def test_torchrun_s_summary_supplies_a_traceback_that_has_scrolled_away():
     assert (finding.headline, finding.excerpt[-2]) == (BUG, '    raise ValueError("bad batch")')
 
 
-def test_torchrun_s_own_error_says_nothing():
-    lines = [line for line in recorded("exception/worker-1") if not line.startswith("[rank")]
-    assert read_last_lines(lines) == LogFinding("unknown")
+def test_torchrun_s_own_error_says_only_that_a_process_failed():
+    finding = read_last_lines(
+        [line for line in recorded("exception/worker-1") if not line.startswith("[rank")]
+    )
+    assert (finding.name, finding.headline) == ("a process exited with no traceback", "")
 
 
 def test_a_crash_is_shown_with_its_stack():
@@ -130,7 +133,7 @@ WORDINGS = {
             prefix="[rank0]: ",
         ),
     ],
-    "CUDA out of memory": [
+    "a device is out of memory": [
         traceback("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."),
         traceback("jaxlib.xla_extension.XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying"),
     ],
@@ -141,7 +144,19 @@ WORDINGS = {
             "RuntimeError: CUDA error: Invalid access of peer GPU memory over nvlink or a hardware error"
         ),
     ],
-    "a CUDA error": [[*traceback("RuntimeError: CUDA error: unspecified launch failure"), xid(13)]],
+    "the fabric manager is not ready": [traceback("RuntimeError: CUDA error: system not yet initialized")],
+    "an InfiniBand adapter failed": [["w:1:9 [0] NCCL WARN NET/IB : mlx5_0:1 async fatal event: port error"]],
+    "an InfiniBand queue failed": [
+        ["w:1:9 [0] NCCL WARN NET/IB : mlx5_0:1 async fatal event on CQ (0x7f): x"]
+    ],
+    "an Ascend device or its link failed": [traceback("RuntimeError: NPU function error: UCE ERROR.")],
+    "a device is missing or can't be used": [["Failed to initialize NVML: Unknown Error"]],
+    "a device failed at work": [traceback("RuntimeError: CUDA error: unspecified launch failure")],
+    "a call to CUDA or NCCL failed": [traceback("RuntimeError: CUDA error: unknown error")],
+    "NCCL was used wrongly": [traceback("RuntimeError: NCCL error", "ncclInvalidArgument: Invalid value")],
+    "a task or a child process failed": [traceback("RuntimeError: The Inner error is reported as above.")],
+    "a process exited with no traceback": [["api.py:826] failed (exitcode: 3) local_rank: 0"]],
+    "saw that a peer's program had ended": [["F0312 1 client.h:77] INTERNAL: Shutdown barrier has failed."]],
     "an exception": [
         traceback("ConnectionResetError: [Errno 104] Connection reset by peer"),
         traceback(
@@ -149,6 +164,7 @@ WORDINGS = {
         ),
         traceback("RuntimeError: [enforce fail at gloo/transport/tcp/pair.cc:446] op.preamble.length <= 8"),
         traceback("StopIteration"),
+        [*traceback("RuntimeError: CUDA error: unspecified launch failure"), xid(13)],
         traceback("socket.timeout: timed out"),
         traceback("AssertionError: expected NVLink and ECC to be on"),
         traceback(BUG, source=f'log("{ECC}")'),
@@ -176,6 +192,9 @@ WORDINGS = {
     ],
     "timed out waiting for a peer": [
         [NCCL_TIMEOUT, *["frame #0: c10::Error"] * 99, "api.py:826] failed (exitcode: -6) local_rank: 0"],
+        traceback("torch.distributed.DistStoreError: wait timeout after 600000ms, keys: /default_pg/0"),
+    ],
+    "never met all its peers": [
         traceback("torch.distributed.DistStoreError: Timed out after 901 seconds waiting for clients."),
     ],
     "was told to stop": [traceback("KeyboardInterrupt")],
@@ -186,7 +205,7 @@ WORDINGS = {
 def test_each_wording_gets_its_signature(name, lines):
     finding = read_last_lines([*steps(3), *lines])
     assert finding.name == name
-    assert finding.hardware == bool(re.search("ECC|NVLink|off the bus|Xid", name))
+    assert finding.hardware == bool(re.search("ECC|NVLink|off the bus|Xid|fabric|adapter|Ascend", name))
 
 
 def test_every_signature_has_an_example():
@@ -209,7 +228,7 @@ def test_every_signature_has_an_example():
     ],
 )
 def test_a_mere_mention_is_no_finding(line):
-    assert read_last_lines([line]) == LogFinding("unknown")
+    assert read_last_lines([line]) == UNKNOWN
 
 
 @pytest.mark.parametrize("prefixes", [("[rank0]: ", "[rank1]: "), ("[default0]:", "[default1]:"), ("", "")])

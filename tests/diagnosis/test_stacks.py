@@ -1,6 +1,6 @@
 """Which rank the others wait for, told from the stacks that they print."""
 
-from airflow_volcano.diagnosis.signatures import read_last_lines
+from airflow_volcano.diagnosis.findings import read_last_lines
 from airflow_volcano.diagnosis.stacks import odd_stacks
 from airflow_volcano.runtime.stacks import lines_of
 

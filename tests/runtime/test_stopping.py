@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from airflow_volcano.diagnosis.signatures import read_last_lines
+from airflow_volcano.diagnosis.findings import read_last_lines
 from airflow_volcano.diagnosis.stacks import odd_stacks
 from tests.rig.cluster import wait_until
 from tests.rig.pytorch import installed_pytorch

@@ -34,8 +34,12 @@ async def explain(client: SharedClient, ref: JobRef) -> str:
         events = list(filter(None, map(Event.of, await client.list(EVENTS, ref.namespace))))
     snapshot = Snapshot(job, roster, next(groups, None), queue, events, time.time())
 
-    verdict = JobRecord.read(job).verdict or job.judge(roster, Tolerance())
-    if verdict and verdict.code != "completed":
+    # A job that we stopped may have been resumed by hand since.
+    record = JobRecord.read(job) if job.at_rest or job.failing else JobRecord()
+    verdict = record.verdict or job.judge(roster, Tolerance())
+    if record.report:
+        story = record.report
+    elif verdict and verdict.code != "completed":
         last_lines = await LastLines(client, ref.namespace, ()).of(witnesses(roster))
         story = str(why_failed(snapshot, verdict, last_lines).cause)
     else:

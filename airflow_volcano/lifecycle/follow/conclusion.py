@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import dataclass, replace
 
 from airflow_volcano.cluster.client import Client
@@ -50,6 +51,7 @@ class Conclusion:
             self.logs.last_lines.listen()
         if verdict.code != "superseded":
             stopping = await self._stop(verdict, snapshot)
+            await self._note_on_kept_job(verdict, snapshot, stopping=stopping)
             await self._await_pods(verdict, snapshot.roster, stopping=stopping)
             await self.logs.drain(self.watch.roster)
         if verdict.code == "completed":
@@ -59,7 +61,9 @@ class Conclusion:
         if verdict.code == "stalled":
             by_name = {m.pod.name: lines.get(m.pod.uid, ()) for m in snapshot.roster.members.values()}
             verdict = replace(verdict, account=(*odd_stacks(by_name), *verdict.account))
-        return snapshot, why_failed(snapshot, verdict, lines)
+        previous = self.rules.history[-1].fault if self.rules.history else None
+        # Reading the logs of a large gang takes seconds, and a triggerer's other jobs must not wait for that.
+        return snapshot, await asyncio.to_thread(why_failed, snapshot, verdict, lines, previous)
 
     async def _await_explanation(self, verdict: Verdict) -> None:
         """Only an event tells a policy from a command, and it comes by a watch of its own."""
@@ -95,6 +99,13 @@ class Conclusion:
         except VolcanoError:
             return False  # The cleanup tries again, and says so if it can't.
         return not job.restarting or not replaceable
+
+    async def _note_on_kept_job(self, verdict: Verdict, snapshot: Snapshot, *, stopping: bool) -> None:
+        """Its status will say only that it was stopped, and the pods that knew why will be gone."""
+        kept = not (verdict.succeeded or self.watch.gone or self.rules.deletes(succeeded=False))
+        # One that was suspended from outside may be resumed, and the verdict would then be wrong.
+        if kept and stopping and not verdict.from_outside:
+            await self.recorder.save(self.watch.job, verdict, first_failure(snapshot.roster))
 
     async def _await_pods(self, verdict: Verdict, frozen: Roster, *, stopping: bool) -> None:
         """Pods print their last lines as they stop. One that doesn't stop may be on a node that has died."""

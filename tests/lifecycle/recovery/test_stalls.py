@@ -1,10 +1,16 @@
 """A gang runs on and makes no progress."""
 
+import re
+from pathlib import Path
+
 import pytest
 
+from tests.diagnosis.corpus.wordings import watchdog
 from tests.lifecycle.recovery.gang import ALWAYS, GANG
 
 pytestmark = pytest.mark.tiers("sandbox")
+
+README = Path(__file__).parents[3] / "README.md"
 
 
 @pytest.mark.parametrize("get_logs", [True, False])
@@ -51,3 +57,25 @@ def test_a_stalled_function_names_the_rank_that_stands_elsewhere(connection):
     arguments = {"image": "python:3.11-slim", "replicas": 3, "stall_timeout_seconds": 5, "get_logs": False}
     report = str(Try(compat.task.volcano(train, **arguments)().operator).failure())
     assert [line for line in report.splitlines() if "worker-2" in line and "load_data" in line], report
+
+
+def test_the_readmes_example_recovers_a_hang_that_nccl_s_watchdog_ends(connection, tmp_path):
+    from tests.rig.tasks import Try
+
+    (tmp_path / "timeout").write_text("\n".join(watchdog(0)) + "\n")
+    script = f"""[ "$AIRFLOW_VOLCANO_RECOVERY" = 0 ] || exit 0; echo "step 1" > {tmp_path}/up-$RANK
+    [ "$RANK" != 2 ] || exec sleep 600
+    until [ $(ls {tmp_path} | grep -c up-) = 4 ]; do sleep 0.1; done
+    cat {tmp_path}/timeout; trap '' TERM; sleep 1; exit 1"""
+    source, example = re.search(r"```python\n(.+?)```", README.read_text(), re.DOTALL)[1], {}
+    exec(source.replace("):", ") as dag:", 1), example)
+    (operator,) = example["dag"].tasks
+    # The sandbox has no such image or queue, and its nodes have few GPUs.
+    operator.cmds, operator.queue_name = ["sh", "-c", script], "default"
+    operator.container_resources = {"nvidia.com/gpu": 1}
+    task = Try(operator)
+    task.result()
+    hung, last = task.xcom["job_summary"]["submissions"]
+    assert (hung["code"], last["code"], last["avoided"]) == ("stalled", "completed", [])
+    assert f"its ranks timed out waiting for pod {hung['name']}-worker-1 [stalled]" in task.log
+    assert "not at fault" not in task.log

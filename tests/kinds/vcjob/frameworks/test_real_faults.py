@@ -61,6 +61,17 @@ for step in range(1000):
         raise ValueError(f"bad batch {step}")
     dist.all_reduce(torch.ones(1))
 """
+HANG = """
+import datetime, os, socket, time, torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+group = dist.new_group(timeout=datetime.timedelta(seconds=20))
+hangs = os.environ["AIRFLOW_VOLCANO_RECOVERY"] == "0" and socket.gethostname().endswith("-worker-1")
+for step in range(10):
+    time.sleep(3600 * (hangs and step == 5))
+    dist.all_reduce(torch.ones(1), group=group)
+dist.destroy_process_group()
+"""
 
 
 @pytest.fixture
@@ -161,3 +172,16 @@ def test_the_report_names_the_pod_that_raised_and_shows_its_exception(torchrun, 
     assert error.pod.endswith(culprit), f"{error}\n{task.log}"
     assert f"ValueError: bad batch {step}" in str(error).partition("\n")[0], f"{error}\n{task.log}"
     assert task.xcom["job_summary"]["recoveries"] == 0
+
+
+def test_a_hang_that_the_collectives_timeout_ends_is_recovered(torchrun):
+    """As under NCCL, whose watchdog is quicker than `stall_timeout_seconds`."""
+    arguments = {"replicas": 3, "container_resources": {"requests": {"cpu": "900m"}}, "deferrable": True}
+    task = torchrun(HANG, {}, max_recoveries=1, stall_timeout_seconds=900, **arguments)
+    wait_until(lambda: task.done, 600)
+    task.result()
+    hung, last = task.xcom["job_summary"]["submissions"]
+    print(task.log)
+    assert (hung["code"], last["code"], last["avoided"]) == ("stalled", "completed", [])
+    assert f"timed out waiting for pod {hung['name']}-worker-1" in task.log
+    assert "not at fault" not in task.log
