@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -157,6 +157,12 @@ class Job(ABC):
     def pod_templates(job: Obj) -> list[Obj]:
         """The job's own dicts, not copies."""
         raise NotImplementedError
+
+    @classmethod
+    def change_pods(cls, bundle: Bundle, change: Callable[[Obj], None], author: str) -> None:
+        """Let `change` edit each whole pod template in place. Raises, naming `author`, what the kind can't do."""
+        for template in cls.pod_templates(bundle.job):
+            change(template)
 
     @staticmethod
     def name_room(job: Obj) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -55,6 +55,11 @@ class SparkApplication(DelegatedJob):
         return manifest.compose(request)
 
     pod_templates = staticmethod(manifest.pod_templates)
+
+    @classmethod
+    def change_pods(cls, bundle: Bundle, change: Callable[[Obj], None], author: str) -> None:
+        for role in ROLES:
+            manifest.change_pod(bundle.job["spec"], role, change)
 
     @staticmethod
     def name_room(job: Obj) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from airflow_volcano.kinds.spark.sizes import (
     EXECUTOR,
@@ -101,6 +101,32 @@ def compose(request: JobRequest) -> Bundle:
 
 def pod_templates(job: Obj) -> list[Obj]:
     return [job["spec"][role]["template"] for role in ROLES]
+
+
+def change_pod(spec: Obj, role: str, change: Callable[[Obj], None]) -> None:
+    """A role's image, account and node selector win over its template's, so those are shown and changed."""
+    own, conf = spec[role], spec.get("sparkConf", {})
+    template = own["template"]
+    image = own.get("image") or spec.get("image") or conf.get("spark.kubernetes.container.image")
+    if image:
+        work_container(template["spec"]["containers"], role)["image"] = image
+    if account := own.get("serviceAccount"):
+        template["spec"]["serviceAccountName"] = account
+    if selector := spec.pop("nodeSelector", {}):
+        for each_role in ROLES:
+            spec[each_role]["nodeSelector"] = selector | spec[each_role].get("nodeSelector", {})
+    if selector := own.get("nodeSelector"):
+        template["spec"]["nodeSelector"] = template["spec"].get("nodeSelector", {}) | selector
+
+    change(template)
+
+    pod = template["spec"]
+    if (changed := work_container(pod["containers"], role).get("image")) not in (image, None):
+        own["image"] = changed
+    if account := pod.get("serviceAccountName"):
+        own["serviceAccount"] = account
+    if selector:
+        own["nodeSelector"] = pod.get("nodeSelector", {})
 
 
 def name_the_work(job: Obj) -> None:

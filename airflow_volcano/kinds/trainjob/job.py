@@ -10,7 +10,7 @@ from airflow_volcano.kinds.delegated import COMPLETED, DelegatedJob
 from airflow_volcano.kinds.job import Change, RolePlan, Tolerance, Verdict, annotations_of
 from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.roster import Member, Roster
-from airflow_volcano.kinds.trainjob import manifest
+from airflow_volcano.kinds.trainjob import manifest, patches
 from airflow_volcano.kinds.trainjob.runtimes import NODE, SWITCHES, Plan
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle
@@ -41,6 +41,7 @@ class TrainJob(DelegatedJob):
         return manifest.compose(request.widened(manifest.TrainRequest), cluster)
 
     pod_templates = staticmethod(manifest.pod_templates)
+    change_pods = staticmethod(patches.change_pods)
     name_room = staticmethod(manifest.name_room)
 
     @classmethod

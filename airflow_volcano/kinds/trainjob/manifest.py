@@ -9,7 +9,7 @@ from typing import Any
 
 from airflow_volcano.errors import ConflictError, ForbiddenError, RefusedError, SpecError
 from airflow_volcano.kinds.trainjob.runtimes import NODE, QUEUE_ANNOTATION, Plan, Runtime, dig
-from airflow_volcano.kinds.trainjob.shape import RUNTIME, SPEC, TRAINER_FIELDS
+from airflow_volcano.kinds.trainjob.shape import PATCHABLE, PATCHABLE_IN_CONTAINER, RUNTIME, SPEC, TRAINER_FIELDS
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle, is_cluster_wide
 from airflow_volcano.spec.compose import overridden, raise_for, shaped, source_problems, tag
@@ -35,12 +35,7 @@ RUNTIME_KINDS = ("ClusterTrainingRuntime", "TrainingRuntime")
 _MANAGER = f"{PREFIX}operator"
 #: Trainer 2.2 replaced these with `runtimePatches`.
 _OLD_FIELDS = ("labels", "annotations", "podTemplateOverrides")
-_PATCHABLE = words("""
-    affinity containers imagePullSecrets initContainers nodeSelector schedulingGates securityContext
-    serviceAccountName terminationGracePeriodSeconds tolerations volumes
-""")
 _MAY_BE_BELOW_LIMIT = words("cpu memory ephemeral-storage")
-_PATCHABLE_IN_CONTAINER = words("name env securityContext volumeMounts")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,9 +212,9 @@ def _build_spec(request: TrainRequest, findings: Findings) -> Obj:
     base = next(container for container in containers if container["name"] == BASE_CONTAINER)
     trainer |= {name: base[field] for name, field in TRAINER_FIELDS.items() if field in base}
     pod = _pod_patch(request).get("spec", {})
-    fixed = pod.keys() - _PATCHABLE
+    fixed = pod.keys() - PATCHABLE
     for container in (*pod.get("initContainers", ()), *pod.get("containers", ())):
-        fixed |= container.keys() - _PATCHABLE_IN_CONTAINER
+        fixed |= container.keys() - PATCHABLE_IN_CONTAINER
     if fixed:
         findings.problems.append(f"pod_template: only the runtime can set {', '.join(sorted(fixed))}")
     reference = {"name": request.runtime, "kind": request.runtime_kind or RUNTIME_KINDS[0]}

@@ -1,5 +1,6 @@
 """The fields of a TrainJob, and of its runtime."""
 
+from airflow_volcano.spec.parse.scalars import words
 from airflow_volcano.spec.schema.core import (
     CLAIM,
     CONTAINER,
@@ -16,6 +17,12 @@ from airflow_volcano.spec.schema.shape import TOPOLOGY
 TRAINER_FIELDS = {name: name for name in ("image", "command", "args", "env")} | {
     "resourcesPerNode": "resources"
 }
+#: The fields of its runtime's pods that a TrainJob may change.
+PATCHABLE = words("""
+    affinity containers imagePullSecrets initContainers nodeSelector schedulingGates securityContext
+    serviceAccountName terminationGracePeriodSeconds tolerations volumes
+""")
+PATCHABLE_IN_CONTAINER = words("name env securityContext volumeMounts")
 
 _JOB = some(
     """activeDeadlineSeconds:int backoffLimit:int completions:int parallelism:int ttlSecondsAfterFinished:int

@@ -13,7 +13,6 @@ from typing import Any
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.compose import raise_for
 from airflow_volcano.spec.names import digest
 from airflow_volcano.spec.parse.scalars import model_fields, normalise
@@ -115,22 +114,13 @@ def combined(base: Obj | None, template: Obj, added: Obj | None) -> Obj:
     return deepcopy(_overlay(pod, _with_names({"spec": added or {}}, main)))
 
 
-def add_to_each(bundle: Bundle, templates: Sequence[Obj], added: Obj) -> None:
-    """Change, in place, the pod templates of a job from a manifest, which has been checked already."""
-    if bundle.inherited or not templates or not all(map(_containers, templates)):
-        fields = {**added, **added["containers"][0]}.keys() - {"containers"}
-        raise SpecError(
-            f"The pod arguments can't set {', '.join(sorted(fields))} for this {bundle.job['kind']}, "
-            "because its manifest holds no whole pod templates. Leave them out, and use overrides."
-        )
-    problems: list[str] = []
-    for template in templates:
-        # Some kinds fill a template's gaps themselves, so only what the arguments broke counts.
-        known = set(pod_checks.template("pod", template))
-        template.update(combined(None, template, added))
-        problems.extend(text for text in pod_checks.template("pod", template) if text not in known)
-    if problems:
-        raise SpecError(*(f"with the pod arguments added, {text}" for text in dict.fromkeys(problems)))
+def add_to(template: Obj, added: Obj) -> None:
+    """Change, in place, a pod template that has been checked already."""
+    # Some kinds fill a template's gaps themselves, so only what the arguments broke counts.
+    known = set(pod_checks.template("pod", template))
+    template.update(combined(None, template, added))
+    if problems := [text for text in pod_checks.template("pod", template) if text not in known]:
+        raise SpecError(*(f"with the pod arguments added, {text}" for text in problems))
 
 
 def _overlay(under: Obj, over: Obj) -> Obj:
