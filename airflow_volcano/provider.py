@@ -4,11 +4,13 @@ from typing import Any
 
 VERSION = "0.1.0"
 
+#: The form's field for a kubeconfig. Every Airflow masks an extra that has "secret" in its name.
+PASTED_KUBECONFIG = "secret_kube_config"
 #: The connection's extras: label, JSON type and help.
 CONNECTION_FIELDS = {
     "in_cluster": ("In-cluster configuration", "boolean", "Use the service account of Airflow's own pod."),
     "kube_config_path": ("Kubeconfig path", "string", "A file that workers and triggerers can both read."),
-    "kube_config": (
+    PASTED_KUBECONFIG: (
         "Kubeconfig",
         "string",
         "As JSON, since this field drops line breaks: kubectl config view --minify --flatten -o json",
@@ -76,7 +78,7 @@ def get_provider_info() -> dict[str, Any]:
                         "description": text,
                         "schema": {
                             "type": [kind, "null"],
-                            **({"format": "password"} if name == "kube_config" else {}),
+                            **({"format": "password"} if name == PASTED_KUBECONFIG else {}),
                         },
                     }
                     for name, (label, kind, text) in CONNECTION_FIELDS.items()

@@ -6,10 +6,9 @@ import argparse
 import logging
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from airflow_volcano.errors import CredentialsError
-from airflow_volcano.spec.quoting import quoted
 
 if TYPE_CHECKING:
     from airflow_volcano.hooks.volcano import VolcanoHook
@@ -32,36 +31,18 @@ def hook_from(args: argparse.Namespace) -> VolcanoHook:
     """Its `target.namespace` is the flag's, if that was given."""
     os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "CRITICAL")
     from airflow_volcano.hooks.volcano import VolcanoHook
-    from airflow_volcano.task.connection import Target
+    from airflow_volcano.task.connection import Target, from_backends
 
     logging.getLogger("airflow_volcano").setLevel(logging.ERROR)
     hook = VolcanoHook(args.conn_id)
     if args.kubeconfig:
         target = Target.of(None, {"kube_config_path": args.kubeconfig})
     else:
-        target = Target.find(args.conn_id, _stored_connection)
+        try:
+            target = Target.find(args.conn_id, from_backends)
+        except CredentialsError as error:
+            raise CredentialsError(f"{error} To work without a connection, pass --kubeconfig.") from error
     context = args.context or target.access.context
     access = replace(target.access, context=context, retry_seconds=RETRY_SECONDS, like_kubectl=True)
     hook.target = replace(target, access=access, namespace=args.namespace or target.namespace)
     return hook
-
-
-def _stored_connection(conn_id: str) -> Any:
-    """Outside a task, Airflow 3's hooks skip the database, and would send a sweep to the wrong cluster."""
-    from airflow.configuration import ensure_secrets_loaded
-
-    from airflow_volcano import compat
-
-    for backend in ensure_secrets_loaded():
-        try:
-            if found := backend.get_connection(conn_id=conn_id):
-                return found
-        except Exception as error:
-            cause = str(error).partition("\n")[0] or repr(error)
-            # An empty SQLite file is what a machine with no Airflow of its own has.
-            if "no such table: connection" not in cause:
-                raise CredentialsError(
-                    f"Airflow's {type(backend).__name__} could not look up connection {quoted(conn_id)}: "
-                    f"{cause}. To work without a connection, pass --kubeconfig."
-                ) from error
-    raise compat.AirflowNotFoundException(conn_id)

@@ -37,10 +37,9 @@ def run(args: argparse.Namespace) -> int:
 
         namespace = None if args.all_namespaces else hook.get_namespace()
         scope = Scope.of(namespace, args.queue, args.older_than, args.include_unowned)
-        using = blocking.run(hook.client.credentials())
-        context = f" (context {using.context})" if using.context else ""
+        cluster = blocking.run(hook.client.title())
         where = f"namespace {namespace}" if namespace else "all namespaces"
-        print(verbatim(f"Looking in {where} of cluster {using.server}{context}.", 2000), file=sys.stderr)
+        print(verbatim(f"Looking in {where} of {cluster}.", 2000), file=sys.stderr)
         found = sweep(hook.client, scope, delete=args.delete, emit=_warn)
     for finding in found:
         print(verbatim(str(finding), 2000))

@@ -83,6 +83,13 @@ class Client:
                 self._credentials = replace(held, refresh_at=time.time() + 15)
             return self._credentials
 
+    async def title(self) -> str:
+        """The cluster, as a log line names it."""
+        using = await self.credentials()
+        named = {"connection": self.access.conn_id, "context": using.context}
+        by = ", ".join(f"{what} {name}" for what, name in named.items() if name)
+        return f"cluster {URL(using.server).with_user(None)}" + (f" ({by})" if by else "")
+
     def _refusal(self, message: str) -> VolcanoError:
         """Credentials that worked and stopped working get as long to recover as the server would."""
         self._refused_since = self._refused_since or time.monotonic()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from airflow_volcano.spec.quoting import quoted
 
 Obj = dict[str, Any]
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_SECRET_NAME = re.compile(r"(token|password|secret|key|key-data)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +56,26 @@ def read(texts: Mapping[Path | None, str | bytes], name: str | None, *, like_kub
     cluster, _ = find("cluster", context.get("cluster"))
     user, file = find("user", context.get("user"), required=False)
     return Context(name, context.get("namespace"), cluster, user, file, documents.get(file))
+
+
+def secrets_in(text: str) -> list[str]:
+    """The tokens, keys and passwords of all its users. A broken text has none: `read` says what is wrong."""
+
+    def within(value: Any, name: object) -> Iterator[str]:
+        if isinstance(value, dict):
+            for key, inner in value.items():
+                # An exec plugin's variable is a name and a value.
+                yield from within(inner, value.get("name") if key == "value" else key)
+        elif isinstance(value, list):
+            for inner in value:
+                yield from within(inner, name)
+        elif isinstance(value, str) and _SECRET_NAME.search(str(name)):
+            yield value
+
+    try:
+        return list(within(_parse(text, None).get("users"), None))
+    except (ValueError, msgspec.ValidationError):
+        return []
 
 
 def _parse(text: str | bytes, file: Path | None) -> Obj:

@@ -55,6 +55,11 @@ _MODULES = {
     "XComArg": ("airflow.sdk", "airflow.models.xcom_arg"),
     "conf": ("airflow.sdk.configuration", "airflow.configuration"),
     "get_current_context": ("airflow.sdk", "airflow.operators.python"),
+    "mask_secret": (
+        "airflow.sdk.log",
+        "airflow.sdk.execution_time.secrets_masker",
+        "airflow.utils.log.secrets_masker",
+    ),
     "redact": (
         "airflow.sdk._shared.secrets_masker",
         "airflow.sdk.execution_time.secrets_masker",

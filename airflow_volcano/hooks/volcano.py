@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from airflow_volcano import compat
 from airflow_volcano.cluster.resources import JOB_TEMPLATES, QUEUES, Resource
 from airflow_volcano.cluster.shared import SharedClient, connect
+from airflow_volcano.compat.connections import secret_field
 from airflow_volcano.errors import JobFailedError, NotFoundError, VolcanoError
 from airflow_volcano.kinds.job import Tolerance, annotations_of
 from airflow_volcano.kinds.registry import DEFAULT, kind_in, kinds_to_search
@@ -27,7 +28,7 @@ from airflow_volcano.lifecycle.follow.follower import Follower
 from airflow_volcano.lifecycle.jobs import find_job
 from airflow_volcano.lifecycle.records import JobRef, Rules, log_to, plain
 from airflow_volcano.lifecycle.run.submit import Submitter
-from airflow_volcano.provider import CONNECTION_FIELDS, FIELD_BEHAVIOUR
+from airflow_volcano.provider import CONNECTION_FIELDS, FIELD_BEHAVIOUR, PASTED_KUBECONFIG
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import Identity
 from airflow_volcano.spec.parse import load
@@ -45,8 +46,8 @@ Obj = dict[str, Any]
 class VolcanoHook(compat.BaseHook):
     """Submit, follow and delete Volcano jobs. Objects come and go as plain dicts.
 
-    :param volcano_conn_id: A `volcano` or `kubernetes` connection. If `volcano_default` is absent:
-        `kubernetes_default`, then the in-cluster configuration, then the kubeconfig.
+    :param volcano_conn_id: A `volcano` or `kubernetes` connection. docs/reference.md says what
+        happens without `volcano_default`.
     """
 
     conn_name_attr = "volcano_conn_id"
@@ -266,14 +267,14 @@ class VolcanoHook(compat.BaseHook):
     @classmethod
     def get_connection_form_widgets(cls) -> dict[str, Any]:
         """The form up to Airflow 3.1. Later ones read it from the provider's metadata."""
-        from flask_appbuilder.fieldwidgets import BS3PasswordFieldWidget, BS3TextFieldWidget
-        from wtforms import BooleanField, PasswordField, StringField
+        from flask_appbuilder.fieldwidgets import BS3TextFieldWidget
+        from wtforms import BooleanField, StringField
 
         def widget(name: str, label: str, kind: str, text: str) -> Any:
             if kind == "boolean":
                 return BooleanField(label, description=text)
-            if name == "kube_config":
-                return PasswordField(label, description=text, widget=BS3PasswordFieldWidget())
+            if name == PASTED_KUBECONFIG:
+                return secret_field(label, text)
             return StringField(label, description=text, widget=BS3TextFieldWidget())
 
         return {name: widget(name, *field) for name, field in CONNECTION_FIELDS.items()}

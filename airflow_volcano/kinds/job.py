@@ -160,7 +160,7 @@ class Job(ABC):
 
     @classmethod
     def change_pods(cls, bundle: Bundle, change: Callable[[Obj], None], author: str) -> None:
-        """Let `change` edit each whole pod template in place. Raises, naming `author`, what the kind can't do."""
+        """Let `change` edit each whole pod template. An error for what the kind can't do names `author`."""
         for template in cls.pod_templates(bundle.job):
             change(template)
 

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from asgiref.sync import sync_to_async
+
 from airflow_volcano import compat
+from airflow_volcano.cluster import kubeconfig
 from airflow_volcano.cluster.credentials import Access
+from airflow_volcano.compat.connections import UNCHANGED, secrets_backends
 from airflow_volcano.errors import CredentialsError
-from airflow_volcano.provider import SETTINGS
+from airflow_volcano.provider import PASTED_KUBECONFIG, SETTINGS
 from airflow_volcano.spec.quoting import quoted
 
 DEFAULT_CONN_IDS = ("volcano_default", "kubernetes_default")
 #: The extras that say where the credentials are. At most one may be set.
-_SOURCES = ("in_cluster", "kube_config_path", "kube_config")
+_SOURCES = ("in_cluster", "kube_config_path", "kube_config", PASTED_KUBECONFIG)
 Extras = Mapping[str, Any]
+#: Gives a connection, or None if it surely does not exist. Raises if that is in doubt.
 _Getter = Callable[[str], Any]
 _NONE: Extras = {}
 
@@ -31,14 +35,31 @@ def flag(name: str) -> bool:
     return bool(compat.conf.getboolean("volcano", name, fallback=SETTINGS[name][1]))
 
 
-def _in_a_task(conn_id: str) -> Any:
+def from_backends(conn_id: str) -> Any | None:
+    """Ask each secrets backend in turn. None means that all of them answered, and none has it."""
+    for backend in secrets_backends():
+        try:
+            if found := backend.get_connection(conn_id=conn_id):
+                return found
+        except Exception as error:
+            cause = str(error).partition("\n")[0].rstrip(".") or repr(error)
+            # An empty SQLite file is what a machine with no Airflow of its own has.
+            if "no such table: connection" not in cause:
+                who = f"Airflow's {type(backend).__name__}"
+                raise CredentialsError(
+                    f"{who} could not look up connection {quoted(conn_id)}: {cause}."
+                ) from error
+    return None
+
+
+def _from_airflow(conn_id: str) -> Any | None:
+    """The same for a task. Airflow says "not found" after an error too, so that answer is checked."""
     try:
         return compat.BaseHook.get_connection(conn_id)
-    except ImportError as error:
-        if "SUPERVISOR_COMMS" not in str(error):
-            raise
-        # Outside a task, as in a dry run, this is how Airflow 3.1.0 says that no backend has it.
-        raise compat.AirflowNotFoundException(conn_id) from error
+    except compat.AirflowNotFoundException:
+        if compat.is_supervised():
+            raise _in_doubt(conn_id) from None
+    return from_backends(conn_id)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,35 +75,43 @@ class Target:
     namespace: str | None
     queue_name: str | None
     dashboard_url: str | None = None
+    #: Airflow's own pod operators find the same cluster in this connection.
+    serves_pod_operators: bool = True
 
     @classmethod
-    def find(cls, conn_id: str | None, get: _Getter = _in_a_task, *, overrides: Extras = _NONE) -> Target:
-        """Either default may be absent, as `kubernetes_default` may for the pod operator."""
+    def find(cls, conn_id: str | None, get: _Getter = _from_airflow, *, overrides: Extras = _NONE) -> Target:
+        """A default that is surely absent gives way to the next, and the last to this machine's cluster."""
         if conn_id not in (None, *DEFAULT_CONN_IDS):
             return cls.without_fallback(conn_id, get, overrides=overrides)
         for candidate in DEFAULT_CONN_IDS[DEFAULT_CONN_IDS.index(conn_id) if conn_id else 0 :]:
-            with suppress(compat.AirflowNotFoundException):
-                return cls.of(candidate, get(candidate).extra_dejson, overrides=overrides)
-        return cls.without_fallback(None, overrides=overrides)
+            if found := get(candidate):
+                return cls.of(candidate, _extras(candidate, found), overrides=overrides)._masked()
+        return cls.of(None, {}, overrides=overrides)
 
     @classmethod
     def without_fallback(
-        cls, conn_id: str | None, get: _Getter = _in_a_task, *, overrides: Extras = _NONE
+        cls, conn_id: str | None, get: _Getter = _from_airflow, *, overrides: Extras = _NONE
     ) -> Target:
         """No fallback: on another cluster, a job would seem to be gone."""
-        try:
-            return cls.of(conn_id, get(conn_id).extra_dejson if conn_id else {}, overrides=overrides)
-        except compat.AirflowNotFoundException:
-            raise _missing(conn_id) from None
+        if not conn_id:
+            return cls.of(None, {}, overrides=overrides)
+        if not (found := get(conn_id)):
+            raise CredentialsError(
+                f"Airflow has no connection {quoted(conn_id)}. Create it, with type volcano or kubernetes."
+            )
+        return cls.of(conn_id, _extras(conn_id, found), overrides=overrides)._masked()
 
     @classmethod
     async def exactly(cls, conn_id: str | None, *, overrides: Extras = _NONE) -> Target:
         """`without_fallback`, for a triggerer."""
+        if not conn_id:
+            return cls.of(None, {}, overrides=overrides)
         try:
-            extra = (await compat.get_connection(conn_id)).extra if conn_id else None
+            found = await compat.get_connection(conn_id)
         except compat.AirflowNotFoundException:
-            raise _missing(conn_id) from None
-        return cls.of(conn_id, json.loads(extra or "{}"), overrides=overrides)
+            raise _in_doubt(conn_id) from None
+        target = cls.of(conn_id, _extras(conn_id, found), overrides=overrides)
+        return await sync_to_async(target._masked)() if target.access.kubeconfig_text else target
 
     @classmethod
     def of(cls, conn_id: str | None, extras: Extras, *, overrides: Extras = _NONE) -> Target:
@@ -99,7 +128,12 @@ class Target:
             if replaces_source:
                 both, who = both.replace("kube_config_path", "config_file"), "The task"
             raise CredentialsError(f"{who} sets {both}. Keep one of them.")
-        inline, path = field("kube_config"), field("kube_config_path")
+        inline, path = field(PASTED_KUBECONFIG) or field("kube_config"), field("kube_config_path")
+        if inline in ("***", UNCHANGED):
+            raise CredentialsError(
+                "Airflow passed on the mask of the kubeconfig in place of its text. Paste the kubeconfig "
+                "again, or test the saved connection with `airflow-volcano check`."
+            )
         access = Access(
             in_cluster=_is_true(field("in_cluster")),
             kubeconfig_path=path,
@@ -113,7 +147,15 @@ class Target:
             conn_id=shown,
         )
         queue = field("queue_name") or field("queue")
-        return cls(conn_id, access, field("namespace"), queue, field("dashboard_url"))
+        return cls(
+            conn_id, access, field("namespace"), queue, field("dashboard_url"), not field(PASTED_KUBECONFIG)
+        )
+
+    def _masked(self) -> Target:
+        """Airflow masks a pasted kubeconfig only as a whole, and a log line would hold one part of it."""
+        if secrets := kubeconfig.secrets_in(self.access.kubeconfig_text or ""):
+            compat.mask_secret(secrets)
+        return self
 
 
 def _is_true(value: Any) -> bool:
@@ -125,7 +167,26 @@ def _sources(extras: Extras) -> list[str]:
     return [name for name in _SOURCES if values.get(name)]
 
 
-def _missing(conn_id: str | None) -> CredentialsError:
-    return CredentialsError(
-        f"Airflow has no connection {quoted(conn_id)}. Create it, with type volcano or kubernetes."
+def _extras(conn_id: str, connection: Any) -> Extras:
+    """Not `extra_dejson`, which takes broken JSON for no extras, and so for this machine's cluster."""
+    try:
+        extras = json.loads(connection.extra or "{}")
+    except ValueError:
+        extras = None
+    if not isinstance(extras, dict):
+        raise CredentialsError(f"The extra of connection {quoted(conn_id)} is not a JSON object. Correct it.")
+    return extras
+
+
+def _in_doubt(conn_id: str) -> CredentialsError:
+    text = (
+        f"Airflow could not look up connection {quoted(conn_id)}. A secrets backend or the API server may be "
+        "failing, or the connection may be missing: Airflow reports these in the same way."
     )
+    if conn_id in DEFAULT_CONN_IDS:
+        empty = f"AIRFLOW_CONN_{conn_id.upper()}={conn_id.removesuffix('_default')}://"
+        text += (
+            " No other cluster is used in its place. If you have never created it, do so. An empty one, "
+            f"such as {empty}, means the cluster that Airflow runs in, or else the kubeconfig."
+        )
+    return CredentialsError(text)

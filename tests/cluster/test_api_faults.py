@@ -93,7 +93,7 @@ def test_a_trigger_that_breaks_has_its_job_cleaned_up(start_deferred, cluster, n
     monkeypatch.setenv("AIRFLOW__VOLCANO__API_RETRY_SECONDS", "0.5")
     task.trigger["volcano_conn_id"] = "unknown_to_the_triggerer"
     task.start_triggerer()
-    assert "no connection 'unknown_to_the_triggerer'" in str(task.failure())
+    assert "could not look up connection 'unknown_to_the_triggerer'" in str(task.failure())
     wait_until(lambda: cluster.leftovers(namespace) == [])
 
 

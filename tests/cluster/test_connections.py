@@ -3,6 +3,7 @@
 import base64
 import http.client
 import json
+import re
 import select
 import socket
 import sys
@@ -64,12 +65,16 @@ def assert_runs_through(proxy, **arguments):
     task.result()
     assert proxy.seen("POST", "/jobs$")
     assert proxy.seen("GET", "/log$")
+    assert re.search(r"Submitted job .* to cluster https?://(127\.0\.0\.1|cluster\.invalid)", task.log)
     assert not proxy.token or proxy.token not in json.dumps([task.trigger, task.event, task.xcom, task.log])
 
 
-@pytest.mark.parametrize("form", [json.dumps, yaml.safe_dump, dict])
-def test_an_inline_kubeconfig(use, secure, form):
-    use(kube_config=form(config_of(secure)), in_cluster="false")
+@pytest.mark.parametrize(
+    ("field", "form"),
+    [("secret_kube_config", json.dumps), ("kube_config", yaml.safe_dump), ("kube_config", dict)],
+)
+def test_an_inline_kubeconfig(use, secure, field, form):
+    use(**{field: form(config_of(secure))}, in_cluster="false")
     assert_runs_through(secure)
 
 

@@ -282,7 +282,7 @@ def test_the_connection_form_hides_the_kubeconfig_and_its_test_names_what_is_mis
 ):
     conn_id = fresh_name("form")
     kubeconfig = json.dumps(yaml.safe_load(proxy.kubeconfig.read_text()))
-    values = {"kube_config": kubeconfig, "namespace": namespace, "queue_name": "not-there"}
+    values = {"secret_kube_config": kubeconfig, "namespace": namespace, "queue_name": "not-there"}
     if stage.rest.v3:
         page.goto(f"/connections?name_pattern={conn_id}")
         page.get_by_role("button", name="Add Connection").click()
@@ -302,7 +302,7 @@ def test_the_connection_form_hides_the_kubeconfig_and_its_test_names_what_is_mis
         expect(form.locator("#login")).to_be_hidden()
     for name, value in values.items():
         form.locator(f"[name={prefix}{name}]").fill(value)
-    expect(form.locator(f"[name={prefix}kube_config]")).to_have_attribute("type", "password")
+    expect(form.locator(f"[name={prefix}secret_kube_config]")).to_have_attribute("type", "password")
 
     if stage.rest.v3:
         form.get_by_role("button", name="Save").click()

@@ -9,7 +9,13 @@ from typing import Any
 
 from airflow_volcano.errors import ConflictError, ForbiddenError, RefusedError, SpecError
 from airflow_volcano.kinds.trainjob.runtimes import NODE, QUEUE_ANNOTATION, Plan, Runtime, dig
-from airflow_volcano.kinds.trainjob.shape import PATCHABLE, PATCHABLE_IN_CONTAINER, RUNTIME, SPEC, TRAINER_FIELDS
+from airflow_volcano.kinds.trainjob.shape import (
+    PATCHABLE,
+    PATCHABLE_IN_CONTAINER,
+    RUNTIME,
+    SPEC,
+    TRAINER_FIELDS,
+)
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle, is_cluster_wide
 from airflow_volcano.spec.compose import overridden, raise_for, shaped, source_problems, tag

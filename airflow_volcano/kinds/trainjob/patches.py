@@ -1,4 +1,4 @@
-"""A TrainJob's pods are its runtime's. It can change some of their fields, through patches and `spec.trainer`."""
+"""A TrainJob's pods are its runtime's. Patches and `spec.trainer` can change some of their fields."""
 
 from __future__ import annotations
 
@@ -33,9 +33,10 @@ def change_pods(bundle: Bundle, change: Callable[[Obj], None], author: str) -> N
         patch["metadata"] = pod["metadata"]
         refused.update(_write_pod(before, pod["spec"], patch, job["spec"], fields))
     if refused:
+        runtime = job["spec"]["runtimeRef"]
         raise SpecError(
             f"{author} would change {', '.join(sorted(refused))}, which a TrainJob can't do. "
-            f"Make that change in the {job['spec']['runtimeRef']['kind']} {job['spec']['runtimeRef']['name']}."
+            f"Make that change in the {runtime['kind']} {runtime['name']}."
         )
 
 
@@ -47,7 +48,9 @@ def _whole_pod(spec: Obj, role: str, inherited: Obj, trainer_fields: dict[str, s
     pod["containers"].sort(key=lambda container: container["name"] != NODE)
     if pod["containers"][0]["name"] != NODE:
         return pod
-    given = {own: value for name, value in spec.get("trainer", {}).items() if (own := trainer_fields.get(name))}
+    given = {
+        own: value for name, value in spec.get("trainer", {}).items() if (own := trainer_fields.get(name))
+    }
     return merge(pod, {"containers": [{"name": NODE, **given}]})
 
 
@@ -62,7 +65,9 @@ def _patches(spec: Obj, role: str) -> Iterator[Obj]:
                 yield dig(job, "template", "spec", "template", "spec")
 
 
-def _write_pod(before: Obj, after: Obj, patch: Obj, spec: Obj, trainer_fields: dict[str, str]) -> Iterator[str]:
+def _write_pod(
+    before: Obj, after: Obj, patch: Obj, spec: Obj, trainer_fields: dict[str, str]
+) -> Iterator[str]:
     """Yields the fields that can't be written."""
     of_trainer = {own: name for name, own in trainer_fields.items()}
     for field, value in _changes(before, after):
@@ -94,4 +99,6 @@ def _changes(before: Obj, after: Obj) -> Iterator[tuple[str, Any]]:
 
 
 def _keys(entries: Any) -> set[str]:
-    return {entry if isinstance(entry, str) else entry.get("mountPath", entry.get("name")) for entry in entries}
+    return {
+        entry if isinstance(entry, str) else entry.get("mountPath", entry.get("name")) for entry in entries
+    }

@@ -66,7 +66,8 @@ class GroupSubmitter:
             raise JobFailedError(f"PodGroup {self._namespace}/{self._name} was deleted at once.", "job-gone")
         self.ref, size = ref, counted(manifest["spec"]["minMember"], "pod")
         asked = ", ".join(map(" ".join, manifest["spec"].get("minResources", {}).items())) or "no requests"
-        self._emit(Note(f"Created {ref.title} in queue {queue}, for {size} with {asked}."))
+        cluster = await self._client.title()
+        self._emit(Note(f"Created {ref.title} in queue {queue}, for {size} with {asked}, on {cluster}."))
         return ref
 
     async def withdraw(self) -> None:

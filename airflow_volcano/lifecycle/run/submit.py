@@ -93,7 +93,7 @@ class Submitter:
             # A kill must learn the UID, so it doesn't interrupt the create.
             self._creating = asyncio.create_task(self._create(newcomers))
             ref = self.ref = await asyncio.shield(self._creating)
-            self._emit(Note(f"Submitted job {ref} (uid {ref.uid})."))
+            self._emit(Note(f"Submitted job {ref} (uid {ref.uid}) to {await self._client.title()}."))
         else:
             ref = self.ref = adopted
             self.job = await self._client.get(self._resource, self._namespace, ref.name) or self._bundle.job
@@ -137,7 +137,8 @@ class Submitter:
                     await remove(self._client, ref, self._lost_nodes, self._emit)
                 continue
             adopted = ref
-            self._emit(Note(f"Adopted job {ref} (uid {ref.uid}) from an earlier try. It is {job.phase}."))
+            where = f"from an earlier try, on {await self._client.title()}"
+            self._emit(Note(f"Adopted job {ref} (uid {ref.uid}) {where}. It is {job.phase}."))
             if SpecMatch.of(job.annotations, self._annotations) is SpecMatch.UNKNOWN:
                 self._emit(warning(_OTHER_HASH_FORMAT))
             with suppress(ForbiddenError):
