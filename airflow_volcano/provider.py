@@ -50,7 +50,7 @@ SETTINGS = {
         "The default of max_recoveries: how often one try may replace its job.",
     ),
     "node_grace_seconds": ("float", "60", "How long a node may be not ready before its pods count as lost."),
-    "use_pod_defaults": ("boolean", "False", "Apply pod arguments from default_args, and pod_mutation_hook."),
+    "use_pod_defaults": ("boolean", "True", "Take the pod operator's arguments from default_args too."),
     "result_wrapper": ("boolean", "True", "Run rank 0's shell or Python under a wrapper for large results."),
     "result_image": ("string", "", "An image with busybox, for a sidecar that sends a large result."),
     "log_streams": ("integer", "0", "The most logs that one process streams. 0 is half its open-file limit."),

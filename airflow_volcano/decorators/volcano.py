@@ -23,11 +23,10 @@ if TYPE_CHECKING:
     from airflow_volcano.compat import Context
     from airflow_volcano.hooks.volcano import VolcanoHook
     from airflow_volcano.lifecycle.records import JobRef, Outcome
-    from airflow_volcano.spec import Obj
     from airflow_volcano.spec.bundle import Bundle
 
-#: `default_args` may hold these for other operators, and DAGs that never got them must run what they ran.
-_OPT_IN = ("include", "requirements")
+#: `default_args` may hold these for other operators, so they follow `use_pod_defaults`.
+_SENT_ALONG = ("include", "requirements")
 
 
 class VolcanoFunctionOperator(compat.DecoratedOperator, VolcanoJobOperator):
@@ -62,8 +61,7 @@ class VolcanoFunctionOperator(compat.DecoratedOperator, VolcanoJobOperator):
         self.include = include
         self.requirements = requirements
         defaults = kwargs.get("default_args") or {}
-        offered = [name for name in _OPT_IN if getattr(self, name) is None and defaults.get(name)]
-        self._left_in_defaults = [] if self.use_pod_defaults else offered
+        offered = [name for name in _SENT_ALONG if getattr(self, name) is None and defaults.get(name)]
         for name in offered if self.use_pod_defaults else ():
             setattr(self, name, defaults[name])
         if self.cmds or self.arguments:
@@ -108,9 +106,9 @@ class VolcanoFunctionOperator(compat.DecoratedOperator, VolcanoJobOperator):
         )
         return bundle
 
-    def after_naming(self, job: Obj) -> None:
-        transport.complete(job, self._call, result=self.do_xcom_push)
-        super().after_naming(job)
+    def after_naming(self, bundle: Bundle) -> None:
+        transport.complete(bundle.job, self._call, result=self.do_xcom_push)
+        super().after_naming(bundle)
 
     def read_result(self, hook: VolcanoHook, ref: JobRef, outcome: Outcome) -> Any:
         message = results.read(hook, ref, outcome, self.log)
@@ -132,11 +130,6 @@ class VolcanoFunctionOperator(compat.DecoratedOperator, VolcanoJobOperator):
         return list(dict.fromkeys(map(Path, folders)))
 
     def _warn_of_what_stays_behind(self, archive: Archive | None) -> None:
-        if self._left_in_defaults:
-            self.log.warning(
-                "This task does not use %s from default_args. To change that, set use_pod_defaults=True.",
-                " and ".join(self._left_in_defaults),
-            )
         if missing := left_behind(source.imports(self.python_callable), archive, self._folders()):
             self.log.warning(
                 "The function imports %s from beside the DAG. Add it to include, unless the image has it.",
@@ -153,5 +146,5 @@ def volcano_task(
         multiple_outputs=multiple_outputs,
         decorated_operator_class=VolcanoFunctionOperator,
         # Airflow takes from `default_args` only what is not given.
-        **{**dict.fromkeys((*_OPT_IN, "cmds", "arguments")), **kwargs},
+        **{**dict.fromkeys((*_SENT_ALONG, "cmds", "arguments")), **kwargs},
     )

@@ -34,6 +34,7 @@ from airflow_volcano.spec.identity import Identity
 from airflow_volcano.spec.parse import load
 from airflow_volcano.spec.request import JobRequest
 from airflow_volcano.task import dashboard_url
+from airflow_volcano.task.arguments.pod_mutation import run_site_hook
 from airflow_volcano.task.connection import Target, setting
 from airflow_volcano.task.lookup import Lookup
 
@@ -142,7 +143,9 @@ class VolcanoHook(compat.BaseHook):
         bundle = kind.compose(request, self.lookup(namespace))
         identity = Identity(setting("instance_name"), "", "hook", uuid.uuid4().hex, -1, 1, 0)
         namespace = self.get_namespace(namespace or bundle.job["metadata"].get("namespace"))
-        return kind.stamped(bundle, identity, namespace, name=name, unique_name=unique_name)
+        bundle = kind.stamped(bundle, identity, namespace, name=name, unique_name=unique_name)
+        run_site_hook(bundle)
+        return bundle
 
     def get_job(self, name: str, namespace: str | None = None, *, kind: str | None = None) -> Obj | None:
         """Without `kind`, here and below, the first kind that has a job of this name: Volcano's own first."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn
 from airflow_volcano import compat
 from airflow_volcano.operators.failures import VolcanoJobFailed, airflow_errors
 from airflow_volcano.task.arguments.options import check_options, exit_codes
+from airflow_volcano.task.arguments.pod_mutation import run_site_hook
 from airflow_volcano.task.arguments.templating import TemplatedOperator
 from airflow_volcano.task.results import value as results
 from airflow_volcano.ui.dashboard import DashboardLink
@@ -110,7 +111,6 @@ class VolcanoBaseOperator(TemplatedOperator):
         self.stall_timeout_seconds = stall_timeout_seconds
         self.progress_text = progress_text
         self.killed = False
-        self._unused_defaults: Sequence[str] = ()
         self._run: JobRun | None = None
         self._rendered_with: Context | None = None
         check_options(self)
@@ -133,10 +133,12 @@ class VolcanoBaseOperator(TemplatedOperator):
 
         return kind_in([job]).pod_templates(job)
 
-    def after_naming(self, job: Obj) -> None:
+    def after_naming(self, bundle: Bundle) -> None:
         """Change the job once it has its name. A retry adopts an earlier job whatever this does."""
+        # Only now do the pods have the labels and the namespace that a hook goes by.
+        run_site_hook(bundle)
         if self.do_xcom_push and not self.sends_own_result:
-            results.prepare(job, self)
+            results.prepare(bundle.job, self)
 
     def read_result(self, hook: VolcanoHook, ref: JobRef, outcome: Outcome) -> Any:
         """The task's return value, with `do_xcom_push`. The job has succeeded and is still there."""
@@ -190,20 +192,13 @@ class VolcanoBaseOperator(TemplatedOperator):
 
         from airflow_volcano.task.prepare import prepare
 
-        self.warn_of_unused_defaults()
         with airflow_errors(), self._hook() as hook:
             bundle = prepare(self, hook, self._rendered_with)
         print(yaml.safe_dump_all(map(_redacted, [*bundle.companions, bundle.job]), sort_keys=False))
 
-    def warn_of_unused_defaults(self) -> None:
-        for text in self._unused_defaults:
-            self.log.warning(text)
-
     def _start(self, context: Context) -> Any:
         from airflow_volcano.task.prepare import rules_of
 
-        # Here, since each recovery composes the job again.
-        self.warn_of_unused_defaults()
         with self._running(context) as run:
             return self._unless_skipped(run.start(rules_of(self, context)))
 

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from airflow_volcano import compat
 from airflow_volcano.kinds.vcjob import manifest as vcjob
-from airflow_volcano.operators.pod_arguments import PodArgumentsOperator
-from airflow_volcano.operators.pod_defaults import UnusedDefaults
-from airflow_volcano.spec.pods.arguments import WHOLE_PODS, add_to_each
+from airflow_volcano.operators.pod_arguments import REFUSED, PodArgumentsOperator
+from airflow_volcano.spec.pods.arguments import WHOLE_PODS
 from airflow_volcano.spec.request import POD_ARGUMENTS, JobRequest
-from airflow_volcano.task.arguments import pod_mutation
+from airflow_volcano.task.arguments import pod_defaults
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
@@ -22,6 +20,7 @@ if TYPE_CHECKING:
 
 #: Passed on as they are, to the check at parse time and to the building of the job.
 _DESCRIBING = (*POD_ARGUMENTS, "base_container_name", "roles")
+_OF_ONE_POD = (*WHOLE_PODS, "base_container_name")
 _SHAPING = ("overrides", "framework", "labels", "annotations", "min_available")
 _PLACING = ("queue_name", "priority_class_name", "network_topology")
 
@@ -52,19 +51,18 @@ class VolcanoJobOperator(PodArgumentsOperator):
         use_pod_defaults: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        if use_pod_defaults is None:
-            use_pod_defaults = compat.conf.getboolean("volcano", "use_pod_defaults", fallback=False)
-        unused = UnusedDefaults.of(
-            kwargs, ready_made=job_template is not None, use_pod_defaults=use_pod_defaults
-        )
-        super().__init__(**kwargs, **unused.blanks)
+        use_pod_defaults = pod_defaults.are_used(use_pod_defaults)
+        unwanted = [] if use_pod_defaults else [*pod_defaults.SETTINGS, *_OF_ONE_POD, *REFUSED]
+        manifest = kwargs.get("manifest", (kwargs.get("default_args") or {}).get("manifest"))
+        if manifest is not None or job_template is not None:
+            unwanted += [*POD_ARGUMENTS, *_OF_ONE_POD]
+        super().__init__(**kwargs, **pod_defaults.blanks(kwargs, unwanted))
         self.replicas = replicas
         self.roles = roles
         self.job_template = job_template
         self.framework = framework
         self.min_available = min_available
         self.use_pod_defaults = use_pod_defaults
-        self._left_out = unused
         pod = self.known_pod()
         if self._is_ready_made():
             pod = self.values_of(*WHOLE_PODS)
@@ -94,21 +92,7 @@ class VolcanoJobOperator(PodArgumentsOperator):
 
     def compose(self, context: Context | None, hook: VolcanoHook) -> Bundle:
         bundle = super().compose(context, hook)
-        if self._is_ready_made() and (added := self.pod_additions()):
-            add_to_each(bundle, self.pod_templates(bundle.job), added)
-        return bundle
-
-    def after_naming(self, job: Obj) -> None:
-        # Only now do the pods have the labels and the namespace that a hook goes by.
-        if self.use_pod_defaults and pod_mutation.site_has_hook():
-            for template in self.pod_templates(job):
-                pod_mutation.mutate(template, job)
-        super().after_naming(job)
-
-    def warn_of_unused_defaults(self) -> None:
-        skips_hook = not self.use_pod_defaults and pod_mutation.site_has_hook()
-        for text in self._left_out.warnings(skips_hook=skips_hook):
-            self.log.warning(text)
+        return self.with_pod_additions(bundle) if self._is_ready_made() else bundle
 
     def _is_ready_made(self) -> bool:
         return self.manifest is not None or self.job_template is not None

@@ -9,6 +9,7 @@ from airflow_volcano import compat
 from airflow_volcano.operators.failures import airflow_errors
 from airflow_volcano.spec.queue import SETTINGS, queue_spec
 from airflow_volcano.spec.request import is_settled
+from airflow_volcano.task.arguments.pod_defaults import DEFAULT_CONNECTION, connection_of
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
@@ -37,7 +38,7 @@ class VolcanoQueueOperator(compat.BaseOperator):
         reclaimable: bool | None = None,
         priority: int | str | None = None,
         state: str | None = None,
-        volcano_conn_id: str = "volcano_default",
+        volcano_conn_id: str = DEFAULT_CONNECTION,
         namespace: str | None = None,
         **kwargs: Any,
     ) -> None:
@@ -51,7 +52,7 @@ class VolcanoQueueOperator(compat.BaseOperator):
         self.reclaimable = reclaimable
         self.priority = priority
         self.state = state
-        self.volcano_conn_id = volcano_conn_id
+        self.volcano_conn_id = connection_of(volcano_conn_id, kwargs)
         self.namespace = namespace
         queue_spec({name: value for name in _CHECKED if is_settled(value := getattr(self, name))})
 

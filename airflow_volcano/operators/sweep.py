@@ -11,6 +11,7 @@ from airflow_volcano import compat
 from airflow_volcano.errors import SpecError, VolcanoError
 from airflow_volcano.operators.failures import airflow_errors
 from airflow_volcano.spec.quoting import quoted
+from airflow_volcano.task.arguments.pod_defaults import DEFAULT_CONNECTION, connection_of
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
@@ -31,7 +32,7 @@ class VolcanoSweepOperator(compat.BaseOperator):
     def __init__(
         self,
         *,
-        volcano_conn_id: str = "volcano_default",
+        volcano_conn_id: str = DEFAULT_CONNECTION,
         namespace: str | None = None,
         all_namespaces: bool = False,
         queue_name: str | None = None,
@@ -41,7 +42,7 @@ class VolcanoSweepOperator(compat.BaseOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.volcano_conn_id = volcano_conn_id
+        self.volcano_conn_id = connection_of(volcano_conn_id, kwargs)
         self.namespace = namespace
         self.all_namespaces = all_namespaces
         self.queue_name = queue_name

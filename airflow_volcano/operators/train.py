@@ -7,24 +7,25 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.trainjob import manifest as trainjob
-from airflow_volcano.operators.base import VolcanoBaseOperator
-from airflow_volcano.operators.pod_defaults import set_aside
+from airflow_volcano.operators.pod_settings import PodSettingsOperator
+from airflow_volcano.task.arguments import pod_defaults
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
     from airflow_volcano.hooks.volcano import VolcanoHook
+    from airflow_volcano.spec.bundle import Bundle
 
 _PLACING = ("overrides", "labels", "annotations", "queue_name", "priority_class_name", "network_topology")
 
 
-class VolcanoTrainJobOperator(VolcanoBaseOperator):
+class VolcanoTrainJobOperator(PodSettingsOperator):
     """Submit a Kubeflow TrainJob to a Volcano queue, follow it with its logs, and clean up after it.
 
     Give `runtime` or `manifest`. docs/trainer.md describes every argument.
     """
 
     kind = trainjob.KIND
-    template_fields: Sequence[str] = (*VolcanoBaseOperator.template_fields, *trainjob.BUILD_ARGUMENTS)
+    template_fields: Sequence[str] = (*PodSettingsOperator.template_fields, *trainjob.BUILD_ARGUMENTS)
 
     def __init__(
         self,
@@ -39,9 +40,11 @@ class VolcanoTrainJobOperator(VolcanoBaseOperator):
         env_vars: Mapping[str, Any] | Sequence[Any] | None = None,
         container_resources: Any = None,
         pod_template: Any = None,
+        use_pod_defaults: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        unwanted = () if pod_defaults.are_used(use_pod_defaults) else pod_defaults.SETTINGS
+        super().__init__(**kwargs, **pod_defaults.blanks(kwargs, unwanted))
         self.runtime = runtime
         self.runtime_kind = runtime_kind
         self.num_nodes = num_nodes
@@ -52,7 +55,7 @@ class VolcanoTrainJobOperator(VolcanoBaseOperator):
         self.env_vars = env_vars
         self.container_resources = container_resources
         self.pod_template = pod_template
-        self._unused_defaults = set_aside(self, trainjob.BUILD_ARGUMENTS, kwargs.get("default_args"))
+        pod_defaults.leave_to_manifest(self, trainjob.BUILD_ARGUMENTS, kwargs)
         if self.allow_failed_pods:
             raise SpecError("allow_failed_pods: the runtime's successPolicy and failurePolicy decide that")
         trainjob.check_arguments(manifest=self.manifest, **self._arguments())
@@ -64,6 +67,9 @@ class VolcanoTrainJobOperator(VolcanoBaseOperator):
             result_file=self.do_xcom_push,
             **self._arguments(),
         )
+
+    def compose(self, context: Context | None, hook: VolcanoHook) -> Bundle:
+        return self.with_pod_additions(super().compose(context, hook))
 
     def _arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in (*trainjob.BUILD_ARGUMENTS, *_PLACING)}

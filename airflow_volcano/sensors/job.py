@@ -13,6 +13,7 @@ from airflow_volcano.operators.base import is_for_this_try
 from airflow_volcano.operators.failures import airflow_errors
 from airflow_volcano.spec.names import is_dns_name
 from airflow_volcano.spec.quoting import quoted
+from airflow_volcano.task.arguments.pod_defaults import DEFAULT_CONNECTION, connection_of
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
@@ -38,7 +39,7 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
         *,
         name: str,
         namespace: str | None = None,
-        volcano_conn_id: str = "volcano_default",
+        volcano_conn_id: str = DEFAULT_CONNECTION,
         deferrable: bool = compat.conf.getboolean("operators", "default_deferrable", fallback=False),
         get_logs: bool = True,
         log_pods: Literal["auto", "all"] | Sequence[str] = "auto",
@@ -52,7 +53,7 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
         self.name = name
         self.kind = kind
         self.namespace = namespace
-        self.volcano_conn_id = volcano_conn_id
+        self.volcano_conn_id = connection_of(volcano_conn_id, kwargs)
         self.deferrable = deferrable
         self.get_logs = get_logs
         self.log_pods = log_pods

@@ -147,12 +147,17 @@ def source_problems(given: Collection[str]) -> Iterator[str]:
         yield "nothing to run: give image (or roles with images), manifest or job_template"
 
 
+def is_secret(value: object) -> bool:
+    """Whether it is a `Secret` of cncf.kubernetes. To import that class would load the Kubernetes client."""
+    return hasattr(value, "deploy_type")
+
+
 def is_settled(value: object, depth: int = 0) -> bool:
     """Whether `value` is already what the task will see: it holds no Jinja and no XComArg."""
     value = model_fields(value)
     if isinstance(value, str | os.PathLike):
         return not re.search(r"\{[{%#]", str(value))
-    if isinstance(value, Role):
+    if isinstance(value, Role) or is_secret(value):
         value = vars(value)
     if isinstance(value, dict):
         value = [*value, *value.values()]

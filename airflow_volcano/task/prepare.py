@@ -42,7 +42,7 @@ def prepare(operator: Any, hook: VolcanoHook, context: Any, history: Sequence[Su
         short_lived=finish_action(operator.on_finish_action) == "delete_job",
         number=len(history),
     )
-    operator.after_naming(bundle.job)
+    operator.after_naming(bundle)
     for template in kind.pod_templates(bundle.job) if getattr(operator, "framework", None) else ():
         add_shared_memory(template["spec"])
     variables = _variables(identity, context) | {"AIRFLOW_VOLCANO_RECOVERY": str(recoveries_after(history))}

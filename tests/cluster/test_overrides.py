@@ -35,7 +35,7 @@ def test_a_task_may_name_only_one_source_of_credentials():
 
 
 def test_a_boolean_setting_has_its_default_until_it_is_set(monkeypatch):
-    assert (flag("gc_freeze"), flag("use_pod_defaults")) == (True, False)
+    assert (flag("gc_freeze"), flag("use_pod_defaults")) == (True, True)
     monkeypatch.setenv("AIRFLOW__VOLCANO__GC_FREEZE", "false")
-    monkeypatch.setenv("AIRFLOW__VOLCANO__USE_POD_DEFAULTS", "1")
-    assert (flag("gc_freeze"), flag("use_pod_defaults")) == (False, True)
+    monkeypatch.setenv("AIRFLOW__VOLCANO__USE_POD_DEFAULTS", "0")
+    assert (flag("gc_freeze"), flag("use_pod_defaults")) == (False, False)

@@ -66,16 +66,19 @@ def finds_lib():
     return lib.maths.double(1)
 
 
-def test_default_args_change_nothing_unasked_and_the_log_says_what_stays_behind(start_beside):
-    run = start_beside(finds_lib, default_args={"include": ["lib"], "requirements": ["--no-index", "absent"]})
+def test_default_args_can_be_switched_off_and_the_log_says_what_stays_behind(start_beside):
+    run = start_beside(
+        finds_lib,
+        default_args={"include": ["lib"], "requirements": ["--no-index", "absent"]},
+        use_pod_defaults=False,
+    )
 
     assert run.result() is None
-    assert "does not use include and requirements from default_args" in run.warnings[0]
-    assert "The function imports lib from beside the DAG" in run.warnings[1]
+    assert "The function imports lib from beside the DAG" in run.warnings[0]
 
 
-def test_default_args_apply_with_use_pod_defaults(start_beside):
-    run = start_beside(finds_lib, default_args={"include": ["lib"], "use_pod_defaults": True})
+def test_default_args_apply(start_beside):
+    run = start_beside(finds_lib, default_args={"include": ["lib"]})
 
     assert run.result() == 2
     assert not run.warnings

@@ -1,10 +1,8 @@
-"""The pod operator's arguments in a gang: roles, manifests, `default_args`, refusals and the site's hook."""
+"""The pod operator's arguments in a gang: roles, manifests, `default_args`, Jinja and refusals."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
-from airflow import policies, settings
 from airflow.providers.cncf.kubernetes.secret import Secret
 from kubernetes.client import models as k8s
 
@@ -12,7 +10,10 @@ from airflow_volcano import (
     Role,
     VolcanoFlowTaskGroup,
     VolcanoJobOperator,
+    VolcanoJobSensor,
+    VolcanoQueueOperator,
     VolcanoRayJobOperator,
+    VolcanoSweepOperator,
     VolcanoTrainJobOperator,
     compat,
 )
@@ -159,89 +160,113 @@ def test_they_go_into_each_pod_of_a_manifest():
         Rendered(job(manifest=PLAIN, volume_mounts=DATA["volume_mounts"]))
 
 
-def test_a_manifest_without_whole_pods_refuses_them():
-    manifest = {
-        "apiVersion": "trainer.kubeflow.org/v1alpha1",
-        "kind": "TrainJob",
-        "spec": {"runtimeRef": {"name": "r"}},
-    }
-    task = job(manifest=manifest, service_account_name="trainer")
-    offline = SimpleNamespace(target=SimpleNamespace(queue_name=None), lookup=lambda namespace: None)
-    assert "can't set serviceAccountName for this TrainJob" in str(refusal(task.compose, None, offline))
-
-
-def test_new_arguments_in_default_args_change_nothing_and_are_named_once():
-    rendered = Rendered(with_defaults({**SHARED, "callbacks": [object], "tolerations": None}))
-    assert rendered.job == Rendered(job(image="app:1", env_vars={"A": "1"})).job
-    [warning] = rendered.warnings
-    assert "use callbacks, kubernetes_conn_id, service_account_name from default_args" in warning
-    assert "use_pod_defaults=True" in warning
-
-
-@pytest.mark.parametrize(
-    ("arguments", "released_hash"),
-    [
-        ({}, "unzgip4r"),
-        ({"replicas": 4, "framework": "pytorch", "container_resources": {"cpu": 1}}, "6ctlcwmb"),
-    ],
-)
-def test_such_a_task_keeps_the_hash_that_the_first_release_gave_it(arguments, released_hash):
-    assert Rendered(with_defaults(SHARED, **arguments)).spec_hash.startswith(released_hash)
+def test_default_args_choose_the_cluster_the_account_and_the_nodes():
+    more = {"node_selector": {"pool": "gpu"}, "secrets": [Secret("env", None, "keys")]}
+    rendered = Rendered(with_defaults(SHARED | more))
+    assert (rendered.job["metadata"]["namespace"], rendered.warnings) == ("production", [])
+    assert (rendered.pod["serviceAccountName"], rendered.pod["nodeSelector"]) == ("trainer", {"pool": "gpu"})
+    assert rendered.container["envFrom"] == [{"secretRef": {"name": "keys"}}]
 
 
 @pytest.mark.parametrize("switch", ["argument", "default_args", "setting"])
-def test_the_switch_applies_them(switch, monkeypatch):
-    on = {"use_pod_defaults": True}
-    monkeypatch.setenv("AIRFLOW__VOLCANO__USE_POD_DEFAULTS", str(switch == "setting"))
-    task = with_defaults(
-        SHARED | (on if switch == "default_args" else {}), **(on if switch == "argument" else {})
+def test_the_switch_leaves_them_out(switch, monkeypatch):
+    off = {"use_pod_defaults": False}
+    monkeypatch.setenv("AIRFLOW__VOLCANO__USE_POD_DEFAULTS", str(switch != "setting"))
+    defaults = SHARED | {"callbacks": [object]} | (off if switch == "default_args" else {})
+    task = with_defaults(defaults, **(off if switch == "argument" else {}))
+    assert Rendered(task).job == Rendered(job(image="app:1", env_vars={"A": "1"})).job
+
+
+def test_a_task_that_runs_no_pods_looks_at_the_same_cluster():
+    with compat.DAG("dag", schedule=None, default_args=SHARED):
+        tasks = [
+            VolcanoJobSensor(task_id="sensor", name="a"),
+            VolcanoQueueOperator(task_id="queue", queue_name="a"),
+            VolcanoSweepOperator(task_id="sweep"),
+            VolcanoSweepOperator(task_id="own", volcano_conn_id="volcano_default"),
+        ]
+    assert [task.volcano_conn_id for task in tasks] == ["prod", "prod", "prod", "volcano_default"]
+
+
+def test_jinja_is_rendered_in_every_pod_argument_but_not_in_a_storage_drivers_settings():
+    secret = Secret("env", None, "keys-{{ ds }}")
+    task = job(
+        image="a",
+        init_containers=[
+            k8s.V1Container(
+                name="fetch", image="b", args=["{{ ds }}"], env=[k8s.V1EnvVar(name="A", value="{{ ds }}")]
+            ),
+            {"name": "unpack", "image": "c", "command": ["tar", "{{ ds }}"]},
+        ],
+        tolerations=[k8s.V1Toleration(key="day", value="{{ ds }}")],
+        service_account_name="a-{{ ds }}",
+        termination_grace_period="{{ 60 * 2 }}",
+        secrets=[secret],
+        volumes=[
+            k8s.V1Volume(name="a", host_path=k8s.V1HostPathVolumeSource(path="/{{ ds }}")),
+            k8s.V1Volume(
+                name="b", csi=k8s.V1CSIVolumeSource(driver="d", volume_attributes={"n": "{{ .Pod }}"})
+            ),
+        ],
     )
-    rendered = Rendered(task)
-    assert (rendered.job["metadata"]["namespace"], rendered.pod["serviceAccountName"]) == (
-        "production",
-        "trainer",
-    )
-    assert rendered.warnings == []
+    pod = Rendered(task).pod
+    assert pod["volumes"].pop()["csi"]["volumeAttributes"] == {"n": "{{ .Pod }}"}
+    assert (json.dumps(pod).count("2026-01-31"), pod["terminationGracePeriodSeconds"]) == (7, 120)
+    assert secret.secret == "keys-{{ ds }}"
+
+
+@pytest.mark.parametrize("argument", ["pod_template_file", "full_pod_spec"])
+@pytest.mark.parametrize("word", ["{{ ds }}", "plain"])
+def test_a_whole_pod_is_not_rendered_and_the_log_says_so(tmp_path, argument, word):
+    pod = k8s.V1Pod(spec=k8s.V1PodSpec(containers=[k8s.V1Container(name="base", args=[word])]))
+    (file := tmp_path / "pod.yaml").write_text(f"spec: {{containers: [{{name: base, args: ['{word}']}}]}}")
+    rendered = Rendered(job(image="a", **{argument: pod if argument == "full_pod_spec" else str(file)}))
+    assert rendered.container["args"] == [word]
+    assert [text.startswith(argument) for text in rendered.warnings] == [True] * (word != "plain")
 
 
 def test_an_argument_on_the_task_applies_even_if_default_args_has_the_same_value():
-    rendered = Rendered(with_defaults(SHARED, **SHARED))
+    rendered = Rendered(with_defaults(SHARED, **SHARED, use_pod_defaults=False))
     assert (rendered.pod["serviceAccountName"], rendered.warnings) == ("trainer", [])
 
 
 def test_our_connection_wins_over_the_pod_operators_default():
-    assert with_defaults(SHARED, volcano_conn_id="own", use_pod_defaults=True).connection() == ("own", {})
+    assert with_defaults(SHARED, volcano_conn_id="own").connection() == ("own", {})
     assert with_defaults({**SHARED, "volcano_conn_id": "a"}, kubernetes_conn_id="b").connection() == ("b", {})
 
 
 def test_an_image_in_default_args_leaves_a_manifest_alone():
-    rendered = Rendered(with_defaults(SHARED, manifest=PLAIN, use_pod_defaults=True))
+    rendered = Rendered(with_defaults(SHARED, manifest=PLAIN))
     assert rendered.container == Rendered(job(manifest=PLAIN)).container
     assert rendered.pod["serviceAccountName"] == "trainer"
-    assert ["use env_vars, image from default_args" in text for text in rendered.warnings] == [True]
     assert "image would be ignored" in str(
         refusal(with_defaults, SHARED, manifest=PLAIN, image=SHARED["image"])
     )
 
 
 @pytest.mark.parametrize("kind", [VolcanoRayJobOperator, VolcanoTrainJobOperator])
-def test_the_other_kinds_operators_share_those_default_args_and_name_what_they_leave(connection, kind):
+def test_the_other_kinds_operators_leave_the_image_to_a_manifest(kind):
     with compat.DAG("dag", schedule=None, default_args=SHARED):
-        task = kind(task_id="job", manifest="absent.yaml")
+        task = kind(task_id="job", manifest="a.yaml")
         assert "image would be ignored" in str(refusal(kind, task_id="own", manifest="a.yaml", image="own"))
-    attempt = Try(task)
-    assert "there is no file absent.yaml" in str(attempt.failure())
-    assert "use env_vars, image from default_args, because its manifest" in attempt.warnings[0]
-    assert "use kubernetes_conn_id, service_account_name from default_args" in attempt.warnings[1]
+        off = kind(task_id="off", manifest="a.yaml", use_pod_defaults=False)
+    assert (task.image, task.connection(), off.connection()) == (None, ("prod", {}), ("volcano_default", {}))
 
 
-def test_a_mapped_task_takes_them_and_tells_its_own_from_defaults():
+def test_a_ray_task_takes_them():
+    with compat.DAG("dag", schedule=None, default_args=SHARED):
+        rendered = Rendered(VolcanoRayJobOperator(task_id="job", entrypoint="train", workers=2))
+    assert rendered.job["metadata"]["namespace"] == "production"
+    assert [template["spec"]["serviceAccountName"] for template in rendered.templates] == ["trainer"] * 3
+
+
+def test_a_mapped_task_takes_them():
     with compat.DAG("dag", schedule=None, default_args={**SHARED, "runtime_class_name": "nvidia"}):
         partial = VolcanoJobOperator.partial(task_id="job", service_account_name="trainer", **DATA)
         mapped = partial.expand(node_selector=[{"pool": "a"}, {"pool": "b"}])
     rendered = Rendered(mapped.unmap({"node_selector": {"pool": "b"}}))
     assert (rendered.pod["serviceAccountName"], rendered.pod["nodeSelector"]) == ("trainer", {"pool": "b"})
-    assert "use kubernetes_conn_id, runtime_class_name from" in rendered.warnings[0]
+    assert (rendered.pod["runtimeClassName"], rendered.task.connection()) == ("nvidia", ("prod", {}))
 
 
 def test_a_function_takes_them():
@@ -256,7 +281,7 @@ def test_a_function_takes_them():
         "main",
         [{"secretRef": {"name": "keys"}}],
     )
-    assert "serviceAccountName" not in rendered.pod
+    assert rendered.pod["serviceAccountName"] == "trainer"
 
 
 def test_the_steps_of_a_flow_take_them():
@@ -276,55 +301,11 @@ def test_the_steps_of_a_flow_take_them():
     )
 
 
-@pytest.fixture
-def site_hook():
-    """Installs a function as `airflow_local_settings` would."""
-    find = getattr(settings, "get_policy_plugin_manager", lambda: settings.POLICY_PLUGIN_MANAGER)
-    manager, before = find(), find().get_plugins()
-
-    def install(function):
-        local = SimpleNamespace(pod_mutation_hook=function, __name__="site_settings")
-        policies.make_plugin_from_local_settings(manager, local, {"pod_mutation_hook"})
-
-    yield install
-    for plugin in manager.get_plugins() - before:
-        manager.unregister(plugin)
-
-
-def test_the_sites_hook_changes_every_pod_only_with_the_switch(site_hook):
-    def hook(pod):
-        pod.spec.tolerations.append(k8s.V1Toleration(key=pod.metadata.labels["task_id"]))
-        pod.spec.containers[0].env.append(k8s.V1EnvVar(name="WHERE", value=pod.metadata.namespace))
-        pod.metadata.labels = {"cost": "research"}
-
-    newer = {"spec": {"fieldFromTheFuture": "a", "containers": [{"name": "base", "anotherOne": "b"}]}}
-    arguments = {"image": "a", "roles": [Role("ps"), Role("worker")], "pod_template": newer}
-    plain = Rendered(job(**arguments))
-    site_hook(hook)
-
-    skipped, mutated = Rendered(job(**arguments)), Rendered(job(**arguments, use_pod_defaults=True))
-    assert skipped.job == plain.job
-    assert ["pod_mutation_hook" in text for text in skipped.warnings] == [True]
-    for template in mutated.templates:
-        template["spec"]["containers"][0]["env"].remove({"name": "WHERE", "value": "default"})
-    for template in plain.templates:
-        template["metadata"]["labels"]["cost"] = "research"
-        template["spec"]["tolerations"] = [{"key": "job"}]
-    assert (mutated.job, mutated.warnings) == (plain.job, [])
-
-
-def test_a_hook_cannot_move_a_pod_away_from_its_job(site_hook):
-    site_hook(lambda pod: setattr(pod.metadata, "namespace", "elsewhere"))
-    with pytest.raises(SpecError, match="namespace='elsewhere'"):
-        Rendered(job(image="a", use_pod_defaults=True))
-
-
 def test_a_pod_operators_task_runs_as_a_gang(cluster, proxy, namespace, deferrable):
     metadata = {"name": "keys", "namespace": namespace}
     cluster.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"key": "abc"}})
     task = with_defaults(
-        {"service_account_name": "unused"},
-        config_file=str(proxy.kubeconfig),
+        {"config_file": str(proxy.kubeconfig)},
         in_cluster=False,
         namespace=namespace,
         image="busybox:1.36",
@@ -337,4 +318,3 @@ def test_a_pod_operators_task_runs_as_a_gang(cluster, proxy, namespace, deferrab
     attempt = Try(task)
     attempt.result()
     assert attempt.log.count("length=3") == 2
-    assert attempt.log.count("does not use service_account_name") == 1

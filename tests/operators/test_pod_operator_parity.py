@@ -15,8 +15,10 @@ from airflow.providers.cncf.kubernetes.secret import Secret
 from kubernetes.client import models as k8s
 
 from airflow_volcano import VolcanoJobOperator
-from airflow_volcano.operators.pod_arguments import CONNECTING, REFUSED, PodArgumentsOperator
+from airflow_volcano.operators.base import VolcanoBaseOperator
+from airflow_volcano.operators.pod_arguments import REFUSED, PodArgumentsOperator
 from airflow_volcano.spec.identity import OUR_LABELS, PREFIX
+from airflow_volcano.task.arguments.pod_defaults import CONNECTING
 from tests.docs.test_interface import parameters_of
 from tests.rig.rendering import Rendered, context_of
 
@@ -157,7 +159,7 @@ EXTRAS = {
     "account": {"service_account_name": "trainer", "automount_service_account_token": False},
     "init": {
         "init_containers": [
-            k8s.V1Container(name="last", image="last:1", args=["{{ not_rendered }}"]),
+            k8s.V1Container(name="last", image="last:1", args=["now"]),
             k8s.V1Container(name="fetch", image="fetch:1", env=[k8s.V1EnvVar(name="B", value="2")]),
         ]
     },
@@ -329,5 +331,5 @@ def test_what_the_pod_operator_renders_is_rendered_here():
 
 
 def test_the_page_names_every_argument_that_has_an_effect():
-    names = inspect.signature(PodArgumentsOperator.__init__).parameters.keys() & THEIRS
+    names = (parameters_of(PodArgumentsOperator).keys() - parameters_of(VolcanoBaseOperator).keys()) & THEIRS
     assert [name for name in names - WITHOUT_EFFECT.keys() if f"`{name}`" not in PAGE.read_text()] == []

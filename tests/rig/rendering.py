@@ -22,7 +22,6 @@ class Rendered(logging.Handler):
         logger.addHandler(self)
         vars(task).update(_log=logger, _cached_logger=logger)
         task.render_template_fields(context)
-        task.warn_of_unused_defaults()
         with task._hook() as hook:
             self.job = prepare(task, hook, context).job
         self.task, self.templates = task, task.pod_templates(self.job)

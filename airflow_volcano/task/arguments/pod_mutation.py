@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
+from airflow_volcano.compat.policies import has_pod_mutation_hook
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec import Obj
+from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import OUR_LABELS, PREFIX
 from airflow_volcano.spec.quoting import quoted
 
@@ -14,22 +17,16 @@ _POD_LISTS = ("containers", "imagePullSecrets", "initContainers", "tolerations",
 _CONTAINER_LISTS = ("args", "command", "env", "envFrom", "ports", "volumeMounts")
 
 
-def site_has_hook() -> bool:
-    """In `airflow_local_settings`, in a policy plugin, or put in the place of Airflow's own."""
-    from airflow import policies, settings
+def run_site_hook(bundle: Bundle) -> None:
+    """Change, in place, a job that has its name, namespace and labels."""
+    from airflow_volcano.kinds.registry import kind_in
 
-    if settings.pod_mutation_hook.__module__ != settings.__name__:
-        return True
-    # Airflow 2 keeps the manager in a variable.
-    find = getattr(settings, "get_policy_plugin_manager", None)
-    manager = find() if find else vars(settings)["POLICY_PLUGIN_MANAGER"]
-    return any(
-        each.plugin is not policies.DefaultPolicy for each in manager.hook.pod_mutation_hook.get_hookimpls()
-    )
+    # Without a hook, there is no need to load the Kubernetes client's models.
+    if has_pod_mutation_hook():
+        kind_in([bundle.job]).change_pods(bundle, partial(_mutate, job=bundle.job), "pod_mutation_hook")
 
 
-def mutate(template: Obj, job: Obj) -> None:
-    """Change a template of a job that has its name, namespace and labels."""
+def _mutate(template: Obj, job: Obj) -> None:
     from airflow import settings
     from airflow.providers.cncf.kubernetes.pod_generator import PodGenerator
 
