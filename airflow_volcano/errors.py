@@ -56,10 +56,17 @@ class JobFailedError(VolcanoError):
 
 
 class KilledError(JobFailedError):
-    """The task was marked, cleared or signalled."""
+    """The task was marked or cleared."""
 
     def __init__(self, message: str = "The task was stopped from outside before it was done.") -> None:
         super().__init__(message, "killed")
+
+
+class EvictedError(VolcanoError):
+    """The task's process was told to end, and Airflow had neither marked nor cleared the task."""
+
+    def __init__(self) -> None:
+        super().__init__("This worker was told to stop (SIGTERM), as when its pod is evicted.")
 
 
 class StuckError(VolcanoError):

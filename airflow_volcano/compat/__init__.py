@@ -1,4 +1,4 @@
-"""Airflow's names and behaviours that differ from 2.11 to 3.3. No other module asks for the version."""
+"""Airflow's names and behaviours that differ from 2.11 to 3.4. No other package asks for the version."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from airflow import __version__
 AIRFLOW = tuple(int(part) for part in __version__.split(".")[:2])
 #: Before 3.3 a trigger isn't told whether its task was killed, or its triggerer is only stopping.
 TRIGGERS_HEAR_OF_KILLS = AIRFLOW >= (3, 3)
-#: The LocalExecutor forgets which tasks it runs, so it mixes up a worker that deferred with the next one.
-EARLY_EVENTS_FAIL_TASKS = AIRFLOW >= (3, 0)
+#: If a task is queued again before the scheduler sees the exit of the worker that deferred, it is failed.
+EARLY_EVENTS_FAIL_TASKS = (3, 0) <= AIRFLOW < (3, 4)
 #: Before 3.2, two threads that talk to a task's supervisor at once get each other's answers.
 THREADS_MAY_ASK = AIRFLOW >= (3, 2)
 #: Plugins can add a tab to a task instance.
@@ -38,6 +38,7 @@ _MODULES = {
     "AirflowSensorTimeout": _EXCEPTIONS,
     "AirflowSkipException": _EXCEPTIONS,
     "AirflowTaskTimeout": _EXCEPTIONS,
+    "TaskDeferralTimeout": _EXCEPTIONS,
     "TaskDeferred": _EXCEPTIONS,
     "AirflowPlugin": ("airflow.sdk.plugins_manager", "airflow.plugins_manager"),
     "BaseHook": ("airflow.sdk", "airflow.hooks.base"),
@@ -161,15 +162,6 @@ def context_of_a_resumed_task() -> Any:
             context = __getattr__("get_current_context")()
             return context if context["ti"].next_method else None
     return None
-
-
-def was_stopped(ti: Any) -> bool:
-    """Whether a task that runs here was marked or cleared, which Airflow 3 tells it only at a heartbeat."""
-    if AIRFLOW >= (3, 0):
-        with suppress(Exception):
-            map_index = -1 if ti.map_index is None else ti.map_index
-            return task_state(ti.dag_id, ti.task_id, ti.run_id, map_index) != "running"
-    return False
 
 
 def log_backlog() -> int:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 
 from airflow_volcano.diagnosis.cause import Cause
-from airflow_volcano.diagnosis.evidence import SETTLE_SECONDS, ClusterState, Snapshot
+from airflow_volcano.diagnosis.evidence import ClusterState, Snapshot
 from airflow_volcano.diagnosis.exits import disruption
 from airflow_volcano.diagnosis.scheduling import (
     incomplete_gang,
@@ -16,8 +16,6 @@ from airflow_volcano.diagnosis.scheduling import (
 )
 from airflow_volcano.diagnosis.starting import why_not_created, why_not_started, why_restarting
 from airflow_volcano.diagnosis.wording import duration, lines, some
-
-__all__ = ["SETTLE_SECONDS", "why_waiting"]
 
 #: Far longer than any usual grace period.
 STUCK_TERMINATING_SECONDS = 300

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import uuid
 import weakref
 from collections.abc import Mapping
@@ -26,7 +25,7 @@ from airflow_volcano.lifecycle.admin.check import check_connection
 from airflow_volcano.lifecycle.cleanup import remove
 from airflow_volcano.lifecycle.follow.follower import Follower
 from airflow_volcano.lifecycle.jobs import find_job
-from airflow_volcano.lifecycle.records import JobRef, Rules, log_to, plain
+from airflow_volcano.lifecycle.records import JobRef, log_to, plain
 from airflow_volcano.lifecycle.run.submit import Submitter
 from airflow_volcano.provider import CONNECTION_FIELDS, FIELD_BEHAVIOUR, PASTED_KUBECONFIG
 from airflow_volcano.spec.bundle import Bundle
@@ -37,6 +36,7 @@ from airflow_volcano.task import dashboard_url
 from airflow_volcano.task.arguments.pod_mutation import run_site_hook
 from airflow_volcano.task.connection import Target, setting
 from airflow_volcano.task.lookup import Lookup
+from airflow_volcano.task.rules import rules_to_watch
 
 if TYPE_CHECKING:
     pass
@@ -72,11 +72,6 @@ class VolcanoHook(compat.BaseHook):
     def client(self) -> SharedClient:
         """The engine's asynchronous client. Run its coroutines with `lifecycle.blocking.run`."""
         return self._held.enter_context(blocking.entered(connect(self.target.access)))
-
-    @property
-    def link(self) -> SharedClient:
-        """Another name for `client`."""
-        return self.client
 
     def get_conn(self) -> SharedClient:
         return self.client
@@ -172,12 +167,7 @@ class VolcanoHook(compat.BaseHook):
         kind: str | None = None,
     ) -> Obj:
         """Follow a job and return its summary. Raises JobFailedError unless it succeeds. Never deletes it."""
-        rules = Rules(
-            Tolerance(allow_failed_pods=allow_failed_pods),
-            log_pods="auto" if get_logs else None,
-            node_grace=float(setting("node_grace_seconds")),
-            deadline=None if timeout is None else time.time() + timeout,
-        )
+        rules = rules_to_watch(time_limit=timeout, get_logs=get_logs, allow_failed_pods=allow_failed_pods)
         outcome = blocking.run(
             Follower(self.client, self.job_ref(name, namespace, kind=kind), rules, log_to(self.log)).run()
         )

@@ -1,6 +1,6 @@
 """Runs the engine for synchronous callers, on one event loop in a thread of its own.
 
-The caller's thread only waits. So a signal handler can run there and use the same loop, and it
+The caller's thread only waits. So a signal handler can run there at any moment, and it
 doesn't matter whether the caller has a loop of its own.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import os
 import threading
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import cache
@@ -30,21 +30,24 @@ def start(work: Coroutine[Any, Any, T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
 
 
-def result(future: Future[T]) -> T:
-    """Wait in slices: an endless wait misses a signal that comes just before it, or to another thread."""
+def result(future: Future[T], check: Callable[[], None] = lambda: None) -> T:
+    """Wait in slices: an endless wait misses a signal that comes just before it, or to another thread.
+
+    `check` runs between the slices, and ends the wait by raising.
+    """
     # A bare lock, since a signal handler that ran while we held the future's own would block the loop.
     pending = threading.Lock()
     pending.acquire()
     future.add_done_callback(lambda _: pending.release())
-    while not pending.acquire(timeout=0.2):
-        pass
+    while not pending.acquire(timeout=0.1):
+        check()
     return future.result()
 
 
-def run(work: Coroutine[Any, Any, T]) -> T:
+def run(work: Coroutine[Any, Any, T], check: Callable[[], None] = lambda: None) -> T:
     future = start(work)
     try:
-        return result(future)
+        return result(future, check)
     except BaseException:
         future.cancel()
         raise

@@ -95,7 +95,7 @@ def owner_reference(ref: JobRef) -> Obj:
 
 def superseded(job: Job, rules: Rules) -> bool:
     holder = job.annotations.get(ADOPTED_BY, "")
-    return rules.on_finish is not None and holder.isdigit() and 0 < rules.try_number < int(holder)
+    return rules.owns_job and holder.isdigit() and 0 < rules.try_number < int(holder)
 
 
 async def _patch(client: Client, ref: JobRef, patch: Mapping[str, Any]) -> None:

@@ -10,7 +10,8 @@ import contextvars
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from enum import Enum
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -23,7 +24,6 @@ from airflow_volcano.kinds.registry import DEFAULT, kind_named
 from airflow_volcano.lifecycle.history import Submission, Summary, recoveries_after
 
 E = TypeVar("E", bound=JobFailedError)
-FinishAction = Literal["delete_job", "delete_succeeded_job", "keep_job"]
 #: An object, the keys that lead to a string in it, and where in that string a secret lies.
 SecretPlace = tuple[list[str | int], int, int]
 
@@ -74,6 +74,18 @@ class JobRef:
         return f"{self.namespace}/{self.name}"
 
 
+class OnFinish(str, Enum):
+    """What becomes of a job once it has its verdict."""
+
+    DELETE = "delete_job"
+    DELETE_SUCCEEDED = "delete_succeeded_job"
+    KEEP = "keep_job"
+    #: Somebody else's job. Nothing about it is ever changed.
+    WATCH_ONLY = "watch_only"
+    #: A bare PodGroup. Once its queue has let it in, it stays for its members. Otherwise it is deleted.
+    KEEP_UNTIL_TEARDOWN = "keep_until_teardown"
+
+
 @dataclass(frozen=True, slots=True)
 class Rules:
     """How a job is followed."""
@@ -89,8 +101,7 @@ class Rules:
     fault_grace: float = 90
     #: When `execution_timeout` runs out, in seconds since the epoch, so that no restart moves it.
     deadline: float | None = None
-    #: None for a job that isn't ours, which is never changed.
-    on_finish: FinishAction | None = None
+    on_finish: OnFinish = OnFinish.WATCH_ONLY
     delete_on_kill: bool = False
     wants_result: bool = False
     try_number: int = 0
@@ -104,13 +115,30 @@ class Rules:
     #: The try's earlier jobs, and the nodes that this one is kept off.
     history: tuple[Submission, ...] = ()
     avoided: tuple[str, ...] = ()
+    #: How long a trigger tries after an error before it hands the job to a worker, and how long that follows.
+    trigger_patience: float = 45
+    stand_in_seconds: float = 60
+    #: What Airflow has refused so far.
+    pending_xcom: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> Rules:
+        """Formats 1 and 2 have no name for the last two modes. Only a PodGroup was deleted on a kill."""
+        unnamed = OnFinish.KEEP_UNTIL_TEARDOWN if stored.get("delete_on_kill") else OnFinish.WATCH_ONLY
+        return msgspec.convert({**stored, "on_finish": stored.get("on_finish") or unnamed}, cls)
+
+    @property
+    def owns_job(self) -> bool:
+        """Whether the follower may write to the job, stop it and replace it."""
+        return self.on_finish in (OnFinish.DELETE, OnFinish.DELETE_SUCCEEDED, OnFinish.KEEP)
 
     @property
     def may_recover(self) -> bool:
         return recoveries_after(self.history) < self.max_recoveries
 
     def deletes(self, *, succeeded: bool) -> bool:
-        return self.on_finish == "delete_job" or (self.on_finish == "delete_succeeded_job" and succeeded)
+        also = OnFinish.DELETE_SUCCEEDED if succeeded else OnFinish.KEEP_UNTIL_TEARDOWN
+        return self.on_finish in (OnFinish.DELETE, also)
 
 
 @dataclass(frozen=True, slots=True)

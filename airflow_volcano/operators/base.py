@@ -1,14 +1,14 @@
-"""What the operators of every kind of job share: the arguments, the course of a try, and Airflow's ways."""
+"""What the operators of every kind of job share: the arguments, and what a job's end means."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn
 
 from airflow_volcano import compat
+from airflow_volcano.errors import SpecError
+from airflow_volcano.operators.driven import DrivenOperator
 from airflow_volcano.operators.failures import VolcanoJobFailed, airflow_errors
 from airflow_volcano.task.arguments.options import check_options, exit_codes
 from airflow_volcano.task.arguments.pod_mutation import run_site_hook
@@ -19,15 +19,15 @@ from airflow_volcano.ui.dashboard import DashboardLink
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
     from airflow_volcano.hooks.volcano import VolcanoHook
-    from airflow_volcano.lifecycle.records import JobRef, Outcome
-    from airflow_volcano.operators.job_run import JobRun
+    from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules
     from airflow_volcano.spec.bundle import Bundle
     from airflow_volcano.spec.request import JobRequest
+    from airflow_volcano.task.driver import Driver
 
 Obj = dict[str, Any]
 
 
-class VolcanoBaseOperator(TemplatedOperator):
+class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
     """Runs one job of some kind. A subclass says what to submit; docs/reference.md has the arguments."""
 
     #: The only `kind` that it runs. By default it runs whichever the manifest holds.
@@ -110,8 +110,6 @@ class VolcanoBaseOperator(TemplatedOperator):
         self.recover_on_exit_code = recover_on_exit_code
         self.stall_timeout_seconds = stall_timeout_seconds
         self.progress_text = progress_text
-        self.killed = False
-        self._run: JobRun | None = None
         self._rendered_with: Context | None = None
         check_options(self)
 
@@ -145,6 +143,11 @@ class VolcanoBaseOperator(TemplatedOperator):
         value = results.read(hook, ref, outcome, self.log)
         return results.storable(value, f"Job {ref} succeeded, but its result can't be stored")
 
+    def succeed(self, value: Any) -> Any:
+        if 0 in exit_codes(self.skip_on_exit_code):
+            raise compat.AirflowSkipException("The job succeeded, and skip_on_exit_code holds 0.")
+        return value
+
     def fail(self, outcome: Outcome) -> NoReturn:
         """End the task for a job that didn't succeed. It has been cleaned up."""
         if outcome.exit_code and outcome.exit_code in exit_codes(self.skip_on_exit_code):
@@ -153,34 +156,42 @@ class VolcanoBaseOperator(TemplatedOperator):
             raise compat.AirflowTaskTimeout(outcome.report)
         raise outcome.error(VolcanoJobFailed)
 
-    def connection(self) -> tuple[str, dict[str, Any]]:
-        """The connection's id, and extras that win over its own."""
-        return self.volcano_conn_id, {}
+    def rules(self, try_number: int) -> Rules:
+        from airflow_volcano.task.rules import rules_for_job
+
+        return rules_for_job(self, try_number)
+
+    def submit(self, driver: Driver) -> bool:
+        from airflow_volcano.task.submission import submit_job
+
+        return submit_job(self, driver)
+
+    def pick_up(self, driver: Driver) -> JobRef | None:
+        from airflow_volcano.task.submission import pick_up_job
+
+        return pick_up_job(self, driver)
+
+    def announce(self, driver: Driver, ref: JobRef) -> None:
+        """Say in XCom which job is the task's."""
+        xcoms = {"job_name": ref.name, "job_namespace": ref.namespace, "job_uid": ref.uid}
+        if template := driver.hook.target.dashboard_url:
+            try:
+                xcoms[DashboardLink.xcom_key] = DashboardLink.url(template, ref, driver.ti)
+            except SpecError as error:
+                self.log.warning("The task gets no dashboard link. %s", error)
+        driver.push(**xcoms)
+
+    def collect(self, driver: Driver, ref: JobRef, outcome: Outcome) -> Any:
+        return self.read_result(driver.hook, ref, outcome) if driver.rules.wants_result else None
 
     def execute(self, context: Context) -> Any:
         return self._start(context)
 
-    def execute_complete(self, context: Context, event: Obj) -> Any:
-        with self._running(context) as run:
-            return self._unless_skipped(run.resume(event))
+    def _start(self, context: Context) -> Any:
+        from airflow_volcano.task.submission import start_try
 
-    def resume_execution(self, next_method: str, next_kwargs: Obj | None, context: Context) -> Any:
-        if next_method == "execute_complete" and not is_for_this_try(
-            (next_kwargs or {}).get("event"), context
-        ):
-            return self.execute(context)
-        if next_method == "__fail__":
-            # The trigger crashed or timed out, and Airflow is about to raise without calling `on_kill`.
-            self._give_up(context)
-        return super().resume_execution(next_method, next_kwargs, context)
-
-    def on_kill(self) -> None:
-        # On Airflow 3, `execute` goes on after this, or may not even have begun.
-        self.killed = True
-        if self._run:
-            self._run.kill()
-        elif context := compat.context_of_a_resumed_task():
-            self._give_up(context)
+        rules = self.rules(context["ti"].try_number)
+        return self._drive(context, rules, lambda driver: start_try(self, driver))
 
     def render_template_fields(self, context: Context, jinja_env: Any = None) -> None:
         self._rendered_with = context
@@ -195,59 +206,6 @@ class VolcanoBaseOperator(TemplatedOperator):
         with airflow_errors(), self._hook() as hook:
             bundle = prepare(self, hook, self._rendered_with)
         print(yaml.safe_dump_all(map(_redacted, [*bundle.companions, bundle.job]), sort_keys=False))
-
-    def _start(self, context: Context) -> Any:
-        from airflow_volcano.task.prepare import rules_of
-
-        with self._running(context) as run:
-            return self._unless_skipped(run.start(rules_of(self, context)))
-
-    def _give_up(self, context: Context) -> None:
-        from airflow_volcano.task.prepare import rules_of
-
-        with self._running(context) as run:
-            run.give_up(rules_of(self, context))
-
-    def _unless_skipped(self, value: Any) -> Any:
-        if 0 in exit_codes(self.skip_on_exit_code):
-            raise compat.AirflowSkipException("The job succeeded, and skip_on_exit_code holds 0.")
-        return value
-
-    def _hook(self) -> VolcanoHook:
-        from airflow_volcano.hooks.volcano import VolcanoHook
-
-        conn_id, overrides = self.connection()
-        hook = VolcanoHook(conn_id)
-        hook.overrides = overrides
-        return hook
-
-    @contextmanager
-    def _running(self, context: Context) -> Iterator[JobRun]:
-        # The engine loads here and not with the DAG.
-        from airflow_volcano.operators.job_run import JobRun, JobTask
-        from airflow_volcano.task.prepare import prepare
-
-        hook = self._hook()
-        task = JobTask(
-            self.log,
-            self.deferrable,
-            lambda: self.killed,
-            self.retries,
-            partial(prepare, self, hook, context),
-            self.read_result,
-            self.fail,
-        )
-        with airflow_errors(), JobRun(task, hook, context) as self._run:
-            yield self._run
-
-
-def is_for_this_try(event: Obj | None, context: Context) -> bool:
-    """If a clear crosses a deferral or its event, Airflow starts the new try as if it resumed the old one."""
-    return event is not None and event.get("rules", {}).get("try_number") in (
-        None,
-        0,
-        context["ti"].try_number,
-    )
 
 
 def _redacted(value: Any) -> Any:

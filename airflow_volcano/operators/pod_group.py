@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow_volcano import compat
-from airflow_volcano.errors import SpecError
-from airflow_volcano.operators.base import is_for_this_try
+from airflow_volcano.errors import JobFailedError, SpecError
+from airflow_volcano.operators.driven import DrivenOperator
 from airflow_volcano.operators.failures import airflow_errors
 from airflow_volcano.spec.quoting import quoted
 from airflow_volcano.spec.request import JobRequest, Placement, is_settled
@@ -17,8 +17,9 @@ from airflow_volcano.task.arguments.members import argument, instances, is_a, is
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
+    from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules
     from airflow_volcano.lifecycle.run.pod_group import MemberTask
-    from airflow_volcano.operators.group_run import GroupRun
+    from airflow_volcano.task.driver import Driver
 
 _PLACING = ("queue_name", "priority_class_name", "network_topology")
 _SWEEP = "`airflow-volcano sweep` finds a group that still holds quota."
@@ -96,7 +97,7 @@ class VolcanoPodGroup(compat.TaskGroup):
         delete.as_teardown(setups=create, on_failure_fail_dagrun=False)
 
 
-class CreatePodGroupOperator(compat.BaseOperator):
+class CreatePodGroupOperator(DrivenOperator):
     """The setup of a VolcanoPodGroup: sizes the group, creates it and waits until its queue lets it in."""
 
     ui_color = "#fde3d6"
@@ -126,53 +127,38 @@ class CreatePodGroupOperator(compat.BaseOperator):
         self.network_topology = network_topology
         self.schedule_timeout_seconds = limit = schedule_timeout_seconds
         self.deferrable = deferrable
-        self._run: GroupRun | None = None
-        self._killed = False
         if limit is not None and not (isinstance(limit, int | float) and limit > 0):
             raise SpecError(f"schedule_timeout_seconds is {quoted(limit)}, but must be a positive number.")
         self._placement([name for name in _PLACING if is_settled(getattr(self, name))])
 
-    def execute(self, context: Context) -> None:
-        with self._running(context) as run:
-            run.start_within(self.schedule_timeout_seconds)
+    def rules(self, try_number: int) -> Rules:
+        from airflow_volcano.task.rules import rules_for_pod_group
 
-    def execute_complete(self, context: Context, event: dict[str, Any] | None = None) -> None:
-        with self._running(context) as run:
-            if event and is_for_this_try(event, context):
-                run.resume(event)
-            else:
-                run.start_within(self.schedule_timeout_seconds)
+        return rules_for_pod_group(self.time_limit, try_number, self.schedule_timeout_seconds)
 
-    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
-        if next_method == "__fail__":
-            # Airflow runs no teardown after a setup that failed.
-            with self._running(context) as run:
-                run.give_up()
-        return super().resume_execution(next_method, next_kwargs, context)
+    def submit(self, driver: Driver) -> bool:
+        from airflow_volcano.task.pod_group import create_group, group_name
 
-    def on_kill(self) -> None:
-        self._killed = True
-        if self._run:
-            self._run.kill()
-        elif context := compat.context_of_a_resumed_task():
-            with self._running(context) as run:
-                run.give_up()
+        name = group_name(driver, self.teardown_id)
+        members = self._gather(name, driver.context)
+        create_group(driver, self.teardown_id, name, members, self._placement(_PLACING))
+        return False
 
-    @contextmanager
-    def _running(self, context: Context) -> Iterator[GroupRun]:
-        from airflow_volcano.hooks.volcano import VolcanoHook
-        from airflow_volcano.operators.group_run import GroupRun, GroupTask
+    def pick_up(self, driver: Driver) -> JobRef | None:
+        from airflow_volcano.task.pod_group import find_group
 
-        task = GroupTask(
-            self.log,
-            self.deferrable,
-            lambda: self._killed,
-            self.teardown_id,
-            lambda name: (self._gather(name, context), self._placement(_PLACING)),
-            self.execution_timeout,
+        return find_group(driver, self.teardown_id)
+
+    def collect(self, driver: Driver, ref: JobRef, outcome: Outcome) -> None:
+        # After a mark, no member and no teardown would run.
+        driver.check_not_stopped()
+        driver.push(pod_group_name=ref.name)
+        self.log.info(
+            "Queue %s has let the gang in. It starts once all its pods exist.", outcome.summary.queue
         )
-        with airflow_errors(), GroupRun(task, VolcanoHook(self.volcano_conn_id), context) as self._run:
-            yield self._run
+
+    def fail(self, outcome: Outcome) -> NoReturn:
+        raise outcome.error(JobFailedError)
 
     def _placement(self, names: Sequence[str]) -> dict[str, Any]:
         findings = Findings()

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
 from airflow_volcano import compat
-from airflow_volcano.errors import JobFailedError, SpecError, VolcanoError
-from airflow_volcano.operators.base import is_for_this_try
+from airflow_volcano.errors import JobFailedError, SpecError
+from airflow_volcano.operators.driven import is_for_this_try
 from airflow_volcano.operators.failures import airflow_errors
 from airflow_volcano.spec.names import is_dns_name
 from airflow_volcano.spec.quoting import quoted
@@ -18,7 +17,9 @@ from airflow_volcano.task.arguments.pod_defaults import DEFAULT_CONNECTION, conn
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
     from airflow_volcano.hooks.volcano import VolcanoHook
+    from airflow_volcano.lifecycle.logs.position import LogPosition
     from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules
+    from airflow_volcano.task.deferral import Deferral
 
 
 class WatchedJobFailed(JobFailedError, compat.AirflowFailException):  # type: ignore[misc]
@@ -72,6 +73,9 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
 
     def poke(self, context: Context) -> bool:
         """Follows the job to its end. With `mode="reschedule"`, only a job that has ended already."""
+        return self._follow(context, self._rules(context), only_if_ended=self.reschedule)
+
+    def _follow(self, context: Context, rules: Rules, *, only_if_ended: bool = False) -> bool:
         from airflow_volcano.hooks.volcano import VolcanoHook
         from airflow_volcano.lifecycle import blocking
         from airflow_volcano.lifecycle.follow.arrival import arrival, has_verdict
@@ -79,13 +83,8 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
         from airflow_volcano.lifecycle.records import log_to
 
         with airflow_errors(), VolcanoHook(self.volcano_conn_id) as hook:
-            client, namespace, rules, emit = (
-                hook.client,
-                self._locate(hook),
-                self._rules(context),
-                log_to(self.log),
-            )
-            if self.reschedule and not blocking.run(
+            client, namespace, emit = hook.client, self._locate(hook), log_to(self.log)
+            if only_if_ended and not blocking.run(
                 has_verdict(client, namespace, self.name, self.kind, rules)
             ):
                 return False
@@ -97,38 +96,35 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
     def execute_complete(
         self, context: Context, event: dict[str, Any] | None = None, try_number: int | None = None
     ) -> None:
-        import msgspec
-
-        from airflow_volcano.lifecycle.records import JobRef, Outcome
+        from airflow_volcano.task.deferral import Deferral, TriggerResult
 
         if event and try_number:
-            # An earlier release kept the number beside the event.
+            # Format 1 keeps the number beside the event.
             event = {**event, "rules": {**event.get("rules", {}), "try_number": try_number}}
         if event is None or not is_for_this_try(event, context):
             self.execute(context)
             return
-        job = event["job"]
-        name = f"{job['namespace']}/{job['name']}"
-        if error := event.get("error"):
-            with airflow_errors():
-                raise VolcanoError(f"The triggerer could not follow job {name}. {error['message']}")
-        if "outcome" in event:
-            self._log_unread(event)
-            self._conclude(
-                context, name, msgspec.convert(job, JobRef), msgspec.convert(event["outcome"], Outcome)
+        deferral, result = Deferral.read(event), TriggerResult.read(event)
+        if result.error:
+            self.log.warning(
+                "The triggerer could not follow job %s, so this worker does. %s",
+                deferral.job,
+                result.error.message,
             )
-        else:
-            self._conclude(context, name, None, None)
+            self._follow(context, deferral.rules)
+            return
+        if result.unread_logs:
+            self._log_unread(deferral, result.unread_logs)
+        self._conclude(context, str(deferral.job), deferral.job, result.outcome)
 
-    def _log_unread(self, event: dict[str, Any]) -> None:
+    def _log_unread(self, deferral: Deferral, position: LogPosition) -> None:
         from airflow_volcano.hooks.volcano import VolcanoHook
-        from airflow_volcano.lifecycle.logs.unread import UNREAD_LOGS, log_unread
+        from airflow_volcano.lifecycle.logs.unread import log_unread
         from airflow_volcano.lifecycle.records import log_to
-        from airflow_volcano.operators.run import outlast_timeout
+        from airflow_volcano.task.driver import outlast_timeout
 
-        if UNREAD_LOGS in event:
-            with airflow_errors(), VolcanoHook(self.volcano_conn_id) as hook:
-                outlast_timeout(log_unread(hook.client, event, log_to(self.log)))
+        with airflow_errors(), VolcanoHook(self.volcano_conn_id) as hook:
+            outlast_timeout(log_unread(hook.client, deferral.job, deferral.rules, position, log_to(self.log)))
 
     def _locate(self, hook: VolcanoHook) -> str:
         if not (isinstance(self.name, str) and is_dns_name(self.name)):
@@ -144,31 +140,25 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
         )
 
     def _rules(self, context: Context) -> Rules:
-        from airflow_volcano.kinds.job import Tolerance
-        from airflow_volcano.lifecycle.records import Rules
-        from airflow_volcano.task.connection import setting
+        from airflow_volcano.task.rules import rules_for_sensor, rules_to_watch
 
-        pods = self.log_pods if isinstance(self.log_pods, str) else list(self.log_pods)
-        return Rules(
-            tolerance=Tolerance(self.allow_failed_pods, self.fail_fast, self.on_abort == "wait"),
-            log_pods=pods if self.get_logs else None,
-            log_limit_bytes=int(float(setting("log_limit_mib")) * 2**20),
-            poll_interval=max(self.poke_interval, 1),
-            # How long its pods may take to start is for the job's owner to say.
-            startup_timeout=None,
-            fault_grace=self._time_limit + 60,
-            deadline=time.time() + self._time_limit,
-            on_finish=None,
+        watching = rules_to_watch(
+            time_limit=self._time_limit,
             try_number=context["ti"].try_number,
-            node_grace=float(setting("node_grace_seconds")),
+            get_logs=self.get_logs,
+            log_pods=self.log_pods,
+            allow_failed_pods=self.allow_failed_pods,
+            fail_fast=self.fail_fast,
+            on_abort=self.on_abort,
         )
+        return rules_for_sensor(watching, self._time_limit, self.poke_interval)
 
     def _defer_unless_decided(self, context: Context) -> None:
         from airflow_volcano.hooks.volcano import VolcanoHook
         from airflow_volcano.lifecycle import blocking
         from airflow_volcano.lifecycle.follow.arrival import has_verdict
         from airflow_volcano.lifecycle.records import JobRef, plain
-        from airflow_volcano.operators.run import BACKSTOP
+        from airflow_volcano.task.deferral import BACKSTOP, FORMAT
         from airflow_volcano.triggers.named_job import VolcanoNamedJobTrigger
 
         with airflow_errors(), VolcanoHook(self.volcano_conn_id) as hook:
@@ -180,7 +170,7 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
                 # With its UID, a triggerer that restarts can't mistake a later namesake for it.
                 job = plain(JobRef.of(found))
             self.defer(
-                trigger=VolcanoNamedJobTrigger(job, hook.target.conn_id, plain(rules)),
+                trigger=VolcanoNamedJobTrigger(job, hook.target.conn_id, plain(rules), FORMAT),
                 method_name="execute_complete",
                 timeout=timedelta(seconds=self._time_limit) + BACKSTOP,
             )

@@ -1,8 +1,7 @@
-"""Proof that a job succeeded, for a retry that comes after the job was deleted. Needs Airflow 3.3."""
+"""Reads the proof of a success that release 0.1 left in the task state store, having deleted the job."""
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,12 +11,10 @@ import pendulum
 from airflow_volcano import compat
 from airflow_volcano.lifecycle.history import Summary
 from airflow_volcano.lifecycle.records import JobRef
-from airflow_volcano.runtime.values import from_json, to_json
+from airflow_volcano.runtime.values import from_json
 from airflow_volcano.spec.identity import Identity
 
 KEY = "volcano_receipt"
-#: Airflow warns of values over 64 KB.
-LARGEST = 60_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,15 +30,6 @@ class SavedSuccess:
     value: Any
     #: Where the value holds dates, tuples and the like, which are stored as JSON's types.
     types: dict[str, list[int]] = field(default_factory=dict)
-
-    def keep(self, context: Any) -> None:
-        store = compat.state_store(context)
-        if store is not None and self.try_number <= self.max_tries:
-            # Without it, the worst case is one more run. That is no reason to fail a task.
-            with suppress(Exception):
-                value, types = to_json(self.value)
-                if len(text := msgspec.json.encode(replace(self, value=value, types=types))) <= LARGEST:
-                    store.set(KEY, msgspec.json.decode(text))
 
     @classmethod
     def find(cls, context: Any, ours: Identity, retries: int | None) -> SavedSuccess | None:

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from airflow_volcano.errors import SpecError
-from airflow_volcano.kinds.job import Tolerance
 from airflow_volcano.kinds.registry import kind_in
 from airflow_volcano.lifecycle.history import Submission, recoveries_after
-from airflow_volcano.lifecycle.records import Rules
 from airflow_volcano.lifecycle.sweep.leftovers import ON_FINISH, OUTLIVES_TASK
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import PREFIX, Identity
 from airflow_volcano.spec.pods.additions import add_shared_memory, add_variables
-from airflow_volcano.spec.quoting import quoted
-from airflow_volcano.task.arguments.options import exit_codes, finish_action
+from airflow_volcano.task.arguments.options import finish_action
 from airflow_volcano.task.connection import setting
 from airflow_volcano.task.identity import identity_of
 
@@ -52,37 +48,6 @@ def prepare(operator: Any, hook: VolcanoHook, context: Any, history: Sequence[Su
     if finish_action(operator.on_kill_action) == "keep_job":
         bundle.job["metadata"]["annotations"][PREFIX + OUTLIVES_TASK] = "true"
     return bundle
-
-
-def rules_of(operator: Any, context: Any) -> Rules:
-    pods = operator.log_pods if isinstance(operator.log_pods, str) else list(operator.log_pods)
-    limit, recoveries = operator.execution_timeout, operator.max_recoveries
-    return Rules(
-        tolerance=Tolerance(operator.allow_failed_pods, operator.fail_fast, operator.on_abort == "wait"),
-        log_pods=pods if operator.get_logs else None,
-        log_limit_bytes=int(float(setting("log_limit_mib")) * 2**20),
-        poll_interval=operator.poll_interval,
-        schedule_timeout=operator.schedule_timeout_seconds,
-        startup_timeout=operator.startup_timeout_seconds,
-        fault_grace=float(setting("fault_grace_seconds")),
-        deadline=time.time() + limit.total_seconds() if limit else None,
-        on_finish=finish_action(operator.on_finish_action),
-        delete_on_kill=finish_action(operator.on_kill_action) == "delete_job",
-        wants_result=operator.do_xcom_push,
-        try_number=_identity(operator, context).try_number,
-        connection={key: value for key, value in operator.connection()[1].items() if value is not None},
-        max_recoveries=_default_recoveries() if recoveries is None else recoveries,
-        recover_on_exit_codes=exit_codes(operator.recover_on_exit_code),
-        node_grace=float(setting("node_grace_seconds")),
-        stall_timeout=operator.stall_timeout_seconds,
-        progress_text=operator.progress_text,
-    )
-
-
-def _default_recoveries() -> int:
-    if not (text := setting("max_recoveries").strip()).isdecimal():
-        raise SpecError(f"[volcano] max_recoveries is {quoted(text)}, but must be a whole number, 0 or more.")
-    return int(text)
 
 
 def _identity(operator: Any, context: Any) -> Identity:

@@ -10,7 +10,7 @@ from airflow_volcano.cluster.client import Client
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.kinds.roster import Roster
 from airflow_volcano.lifecycle.jobs import read_job, read_roster, superseded
-from airflow_volcano.lifecycle.records import JobRef, Rules
+from airflow_volcano.lifecycle.records import JobRef, OnFinish, Rules
 
 #: A worker is to come, for this try or the next. After a clear, it removes the old job itself.
 GOING_ON = ("scheduled", "queued", "running", "up_for_retry")
@@ -18,7 +18,7 @@ GOING_ON = ("scheduled", "queued", "running", "up_for_retry")
 
 async def is_to_stay(client: Client, ref: JobRef, rules: Rules, task_state: str | None) -> bool:
     goes_on = task_state in GOING_ON
-    if rules.on_finish == "delete_job" and not goes_on:
+    if rules.on_finish is OnFinish.DELETE and not goes_on:
         return False
     try:
         if (job := await read_job(client, ref)) is None:
@@ -27,7 +27,7 @@ async def is_to_stay(client: Client, ref: JobRef, rules: Rules, task_state: str 
     except VolcanoError:
         return goes_on
     verdict = job.judge(roster, rules.tolerance)
-    if rules.on_finish is None:
+    if rules.on_finish is OnFinish.KEEP_UNTIL_TEARDOWN:
         # A PodGroup that was let in belongs to its members, until the teardown.
         return verdict is not None and (goes_on or task_state == "success")
     if goes_on:

@@ -7,39 +7,31 @@ import gc
 import time
 from collections.abc import AsyncIterator, Coroutine, Hashable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-import msgspec
 import tenacity
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
 from airflow_volcano import compat
-from airflow_volcano.cluster.backoff import back_off
 from airflow_volcano.cluster.shared import connect
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.lifecycle.cleanup import finish
 from airflow_volcano.lifecycle.follow.follower import Follower
 from airflow_volcano.lifecycle.logs.pacing import Pacer, flush
 from airflow_volcano.lifecycle.logs.position import UnreadLogs
-from airflow_volcano.lifecycle.logs.unread import UNREAD_LOGS
-from airflow_volcano.lifecycle.records import Emit, Event, JobRef, Outcome, Rules, plain, warning
+from airflow_volcano.lifecycle.records import Emit, Event, JobRef, Outcome, Rules, plain
+from airflow_volcano.lifecycle.run.following import despite_errors, follow_to_decision
 from airflow_volcano.lifecycle.run.recovery import Resubmit, decide
-from airflow_volcano.lifecycle.run.task_try import follow_to_decision
 from airflow_volcano.task.connection import Target, flag, setting
+from airflow_volcano.task.deferral import FORMAT, Deferral, FollowError, TriggerResult
 from airflow_volcano.task.orphans import OrphanScope, Patrol
 from airflow_volcano.task.reporter import Reporter
 from airflow_volcano.triggers.cancellation import is_to_stay
 from airflow_volcano.triggers.log_file import LogFile
 
-__all__ = ["FORMAT", "TOO_OLD", "VolcanoJobTrigger", "plain"]
-
-#: Of the arguments and the event. Every later release reads every earlier version.
-FORMAT = 2
 TOO_OLD = "This triggerer's airflow-provider-volcano is older than the worker's."
-#: How long errors may follow one another, and how long a follower has to last for them to be forgiven.
-RETRY_SECONDS, HEALTHY_SECONDS = 45, 240
 
 _lookups: dict[Hashable, asyncio.Task[Target]] = {}
 _cleanups: set[asyncio.Task[None]] = set()
@@ -77,11 +69,11 @@ class VolcanoJobTrigger(BaseTrigger):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         _shorten_collections()
         settled_at = time.monotonic() + self._settle_seconds
-        event = await self._await_event()
+        result = await self._await_result()
         if (early_by := settled_at - time.monotonic()) > 0:
             await asyncio.sleep(early_by)
         self._fired = True
-        yield TriggerEvent(event)
+        yield TriggerEvent({**self.serialize()[1], **plain(result)})
 
     @property
     def _settle_seconds(self) -> float:
@@ -98,61 +90,54 @@ class VolcanoJobTrigger(BaseTrigger):
         """`dag.test()` runs a trigger by itself, and gives it no id."""
         return self.trigger_id is not None
 
-    async def _await_event(self) -> dict[str, Any]:
+    async def _await_result(self) -> TriggerResult:
         file = self._file = LogFile(self.task_instance, self.log)
         reporter = self._reporter = Reporter(self.task_instance, file)
-        event = self.serialize()[1]
+        result = TriggerResult()
 
         def emit(news: Event) -> None:
             if isinstance(news, UnreadLogs):
-                event[UNREAD_LOGS] = plain(news.position)
+                result.unread_logs = news.position
             reporter.emit(news)
 
         try:
-            if self.version > FORMAT:
-                raise VolcanoError(TOO_OLD)
-            ref, rules = msgspec.convert(self.job, JobRef), msgspec.convert(self.rules, Rules)
-            outcome = await self._follow_through_errors(ref, rules, emit)
-            event["outcome"] = plain(outcome)
+            deferral = self._deferral
+            ref, rules = deferral.job, deferral.rules
+            patience = min(rules.trigger_patience, float(setting("api_retry_seconds")))
+            attempt = partial(self._follow, ref, rules, emit)
+            outcome = result.outcome = await despite_errors(attempt, ref, rules, emit, patience)
             if isinstance(decide(outcome, rules), Resubmit):
                 await file.keep_copy(f"job-{len(rules.history) + 1}")
         except Exception as error:
-            # Raising would fail the task with no word of the cause, and with the job still running.
+            # A worker may get further, such as with a connection that only its team can see.
             if not isinstance(error, VolcanoError):
                 self.log.exception("Following job %s failed", self.job.get("name"))
-            event["error"] = {"message": str(error) or repr(error)}
+            result.error = FollowError(str(error) or repr(error))
         finally:
             reporter.stop()
         await reporter.hand_over()
         await file.flush()
         if self._follower and self._follower.has_logged and not file.is_open:
             await flush(compat.log_backlog)
-        return event
+        return result
 
-    async def _follow_through_errors(self, ref: JobRef, rules: Rules, emit: Emit) -> Outcome:
-        """An error here ends a healthy job, so a secrets backend's or a plugin's bad moment must not."""
-        limit, failures, failing_since = min(float(setting("api_retry_seconds")), RETRY_SECONDS), 0, 0.0
-        while True:
-            began = time.monotonic()
-            try:
-                self._target = await self._look_up()
-                async with connect(self._target.access) as client:
-                    pacer = Pacer(compat.log_backlog, self._file)
-                    self._follower = Follower(client, ref, rules, emit, shared=True, pacer=pacer)
-                    with self._patrol(OrphanScope(client.access, ref.namespace, ref.kind), rules):
-                        return await follow_to_decision(self._follower, client, ref, rules, emit)
-            except Exception as error:
-                now = time.monotonic()
-                if not failures or now - began > HEALTHY_SECONDS:
-                    failures, failing_since = 3, now
-                    emit(warning(f"The trigger could not follow {ref.title}, and starts again. {error}"))
-                elif now - failing_since > limit:
-                    raise
-                await back_off(failures := failures + 1, error)
+    @property
+    def _deferral(self) -> Deferral:
+        if self.version > FORMAT:
+            raise VolcanoError(TOO_OLD)
+        return Deferral.read(self.serialize()[1])
+
+    async def _follow(self, ref: JobRef, rules: Rules, emit: Emit) -> Outcome:
+        self._target = await self._look_up()
+        async with connect(self._target.access) as client:
+            pacer = Pacer(compat.log_backlog, self._file)
+            self._follower = Follower(client, ref, rules, emit, shared=True, pacer=pacer)
+            with self._patrol(OrphanScope(client.access, ref.namespace, ref.kind), rules):
+                return await follow_to_decision(self._follower, client, ref, rules, emit)
 
     def _patrol(self, place: OrphanScope, rules: Rules) -> AbstractContextManager[None]:
         """Only where a task submits jobs, and not for a sensor or a PodGroup."""
-        return Patrol.of(place) if self._in_triggerer and rules.on_finish else nullcontext()
+        return Patrol.of(place) if self._in_triggerer and rules.owns_job else nullcontext()
 
     async def _look_up(self) -> Target:
         """A thousand triggers that start together ask Airflow once."""
@@ -179,7 +164,7 @@ class VolcanoJobTrigger(BaseTrigger):
                 await self._file.close()
 
     async def _delete_if_killed(self) -> None:
-        ti, ref = self.task_instance, msgspec.convert(self.job, JobRef)
+        ti, ref, rules = self.task_instance, self._deferral.job, self._deferral.rules
         if self._follower and self._follower.kept_on_kill:
             return
         try:
@@ -194,7 +179,7 @@ class VolcanoJobTrigger(BaseTrigger):
         log = self._file or self.log
         reporter = self._reporter or Reporter(ti, log)
         async with connect(target.access) as client:
-            if await is_to_stay(client, ref, msgspec.convert(self.rules, Rules), state):
+            if await is_to_stay(client, ref, rules, state):
                 log.info("This trigger is no longer needed, and %s is left as it is.", ref.title)
                 await reporter.killed()
                 return

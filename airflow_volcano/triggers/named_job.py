@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import msgspec
-
 from airflow_volcano.cluster.shared import connect
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.lifecycle.follow.arrival import arrival
-from airflow_volcano.lifecycle.records import Rules, log_to, plain
-from airflow_volcano.task.connection import Target
+from airflow_volcano.lifecycle.records import log_to, plain
+from airflow_volcano.task.deferral import FollowError, TriggerResult
 from airflow_volcano.triggers.job import VolcanoJobTrigger
 
 
@@ -20,16 +18,15 @@ class VolcanoNamedJobTrigger(VolcanoJobTrigger):
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return "airflow_volcano.triggers.named_job.VolcanoNamedJobTrigger", super().serialize()[1]
 
-    async def _await_event(self) -> dict[str, Any]:
-        event, job = self.serialize()[1], self.job
-        if "uid" not in job:
+    async def _await_result(self) -> TriggerResult:
+        if not self.job.get("uid"):
             try:
-                rules, emit = msgspec.convert(self.rules, Rules), log_to(self.log)
-                async with connect((await Target.exactly(self.volcano_conn_id)).access) as client:
+                rules, emit, job = self._deferral.rules, log_to(self.log), self.job
+                async with connect((await self._look_up()).access) as client:
                     ref = await arrival(client, job["namespace"], job["name"], job.get("kind"), rules, emit)
             except VolcanoError as error:
-                ref, event["error"] = None, {"message": str(error)}
+                return TriggerResult(error=FollowError(str(error)))
             if ref is None:
-                return event
+                return TriggerResult()
             self.job = plain(ref)
-        return await super()._await_event()
+        return await super()._await_result()

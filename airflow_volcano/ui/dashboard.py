@@ -6,13 +6,10 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from airflow_volcano import compat
-from airflow_volcano.errors import SpecError
-from airflow_volcano.task.dashboard_url import ADDRESS, PLACEHOLDERS, check, fill
+from airflow_volcano.task.dashboard_url import ADDRESS, fill
 
 if TYPE_CHECKING:
     from airflow_volcano.lifecycle.records import JobRef
-
-__all__ = ["PLACEHOLDERS", "DashboardLink", "check", "fill"]
 
 
 class DashboardLink(compat.BaseOperatorLink):
@@ -26,16 +23,11 @@ class DashboardLink(compat.BaseOperatorLink):
         url = compat.XCom.get_value(ti_key=ti_key, key=self.xcom_key)
         return url if isinstance(url, str) and ADDRESS.fullmatch(url) else ""
 
-    @classmethod
-    def show(cls, template: Any, ref: JobRef, ti: Any, log: Any) -> None:
+    @staticmethod
+    def url(template: str, ref: JobRef, ti: Any) -> str:
         from airflow_volcano.kinds.pods import seconds
 
-        if not template:
-            return
         values = {"namespace": ref.namespace, "name": ref.name, "uid": ref.uid}
         values |= {"dag_id": ti.dag_id, "task_id": ti.task_id, "run_id": ti.run_id}
         values["created_ms"] = f"{(seconds(ref.created) or time.time()) * 1000:.0f}"
-        try:
-            ti.xcom_push(key=cls.xcom_key, value=fill(template, values))
-        except SpecError as error:
-            log.warning("The task gets no dashboard link. %s", error)
+        return fill(template, values)

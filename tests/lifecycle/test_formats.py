@@ -10,8 +10,8 @@ import pytest
 from airflow_volcano import VolcanoJobOperator
 from airflow_volcano.lifecycle.history import JobRecord
 from airflow_volcano.lifecycle.logs.job_logs import LogPosition
-from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules
-from airflow_volcano.triggers.job import FORMAT, plain
+from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules, plain
+from airflow_volcano.task.deferral import FORMAT
 from tests.rig.cluster import wait_until
 from tests.rig.jobs import phase_of
 from tests.rig.tasks import TaskInstance, Try

@@ -41,7 +41,7 @@ import os, sys
 
 # Workers are forked from the scheduler. What it has imported, each task need not import again.
 if "scheduler" in sys.argv:
-    import kubernetes.config, airflow_volcano.lifecycle.run.task_try, airflow_volcano.kinds.vcjob.manifest
+    import kubernetes.config, airflow_volcano.lifecycle.run.following, airflow_volcano.kinds.vcjob.manifest
 
     # Dozens of workers that start at once must not starve the scheduler itself.
     os.register_at_fork(after_in_child=lambda: os.nice(3))

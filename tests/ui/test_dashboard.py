@@ -7,7 +7,8 @@ import pytest
 
 from airflow_volcano import VolcanoHook, VolcanoJobOperator
 from airflow_volcano.errors import SpecError
-from airflow_volcano.ui.dashboard import DashboardLink, fill
+from airflow_volcano.task.dashboard_url import fill
+from airflow_volcano.ui.dashboard import DashboardLink
 from tests.rig.jobs import FOREVER
 from tests.rig.tasks import Try
 

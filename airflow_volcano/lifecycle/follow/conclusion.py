@@ -77,7 +77,7 @@ class Conclusion:
     async def _stop(self, verdict: Verdict, snapshot: Snapshot) -> bool:
         """Free the hardware without waiting for a worker to have a free slot. Tells whether pods will go."""
         watch, rules, job = self.watch, self.rules, self.watch.job
-        if rules.on_finish is None:
+        if not rules.owns_job:
             return False
         # A job that may be replaced is kept for now, with its claims, and its verdict for a new follower.
         replaceable = (rules.may_recover or bool(rules.avoided)) and verdict.code not in _PLAIN

@@ -10,7 +10,8 @@ from dataclasses import replace
 
 from airflow_volcano.cluster.shared import SharedClient
 from airflow_volcano.diagnosis.cause import Cause
-from airflow_volcano.diagnosis.waiting import SETTLE_SECONDS, why_waiting
+from airflow_volcano.diagnosis.evidence import SETTLE_SECONDS
+from airflow_volcano.diagnosis.waiting import why_waiting
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.kinds.job import Verdict
 from airflow_volcano.lifecycle.follow.cluster_state import read_cluster_state
@@ -28,7 +29,7 @@ from airflow_volcano.lifecycle.logs.job_logs import JobLogs
 from airflow_volcano.lifecycle.logs.lines import safe_to_log
 from airflow_volcano.lifecycle.logs.pacing import Pacer
 from airflow_volcano.lifecycle.logs.secrets import read_secrets
-from airflow_volcano.lifecycle.records import Emit, JobRef, JobUpdate, Note, Outcome, Rules, warning
+from airflow_volcano.lifecycle.records import Emit, JobRef, JobUpdate, Note, OnFinish, Outcome, Rules, warning
 from airflow_volcano.timeouts import within
 
 GONE = Verdict(False, "job-gone", "was deleted before its end was seen")
@@ -64,7 +65,7 @@ class Follower:
     def kept_on_kill(self) -> bool:
         """A later try has taken the job over, or it is over and is meant to be kept."""
         job = self._watch.job
-        kept = job.at_rest and not self._watch.roster.live and self._rules.on_finish == "keep_job"
+        kept = job.at_rest and not self._watch.roster.live and self._rules.on_finish is OnFinish.KEEP
         return kept or superseded(job, self._rules)
 
     @property
@@ -86,7 +87,9 @@ class Follower:
             finally:
                 if self._logs:
                     keep_place = (
-                        not concluded or self._rules.on_finish != "delete_job" or self._rules.may_recover
+                        not concluded
+                        or self._rules.on_finish is not OnFinish.DELETE
+                        or self._rules.may_recover
                     )
                     await self._logs.close(resumable=keep_place and not self._watch.gone)
 
@@ -117,7 +120,7 @@ class Follower:
     def _noted_outcome(self) -> Outcome | None:
         """An earlier follower stopped the job, and saw what the cluster no longer shows."""
         entry, job = self._recorder.submission, self._watch.job
-        if not (entry.fault and self._rules.on_finish) or self._watch.gone or superseded(job, self._rules):
+        if not (entry.fault and self._rules.owns_job) or self._watch.gone or superseded(job, self._rules):
             return None
         summary = Summary.of(self._recorder.history, job.phase, job.queue)
         return Outcome(False, entry.code, self._recorder.record.report, entry.fault.exit_code, summary)

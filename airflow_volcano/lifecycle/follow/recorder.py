@@ -36,7 +36,7 @@ class Recorder:
             ref.name, ref.uid, job.created_at, avoided=rules.avoided
         )
         self._unexplained = False
-        self._may_save = rules.on_finish is not None
+        self._may_save = rules.owns_job
         self._saved = self._essence(self.record)
 
     @property

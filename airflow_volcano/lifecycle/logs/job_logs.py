@@ -75,7 +75,7 @@ class JobLogs:
         self._handed_over: list[str] = []
         self._taken_over: set[str] = set()
         self._on = rules.log_pods is not None and secrets is not None
-        self._may_save = rules.on_finish is not None
+        self._may_save = rules.owns_job
         self._position = LogPosition()
         if self._on and self._may_save and LOG_POSITION in job.annotations:
             self._resume(job)

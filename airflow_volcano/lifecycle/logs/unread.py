@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
-
-import msgspec
 
 from airflow_volcano.cluster.client import Client
 from airflow_volcano.diagnosis.wording import some
@@ -15,19 +11,13 @@ from airflow_volcano.lifecycle.jobs import read_job, read_roster
 from airflow_volcano.lifecycle.logs.job_logs import JobLogs
 from airflow_volcano.lifecycle.logs.position import LogPosition
 from airflow_volcano.lifecycle.logs.secrets import read_secrets
-from airflow_volcano.lifecycle.records import Emit, JobRef, Rules, warning
-
-#: The key of a trigger's event that holds a `LogPosition`, if the trigger left any lines.
-UNREAD_LOGS = "unread_logs"
+from airflow_volcano.lifecycle.records import Emit, JobRef, OnFinish, Rules, warning
 
 
-async def log_unread(client: Client, event: Mapping[str, Any], emit: Emit) -> None:
+async def log_unread(client: Client, ref: JobRef, rules: Rules, position: LogPosition, emit: Emit) -> None:
     """The verdict stands whatever goes wrong here."""
-    if UNREAD_LOGS not in event:
-        return
-    ref, position = msgspec.convert(event["job"], JobRef), msgspec.convert(event[UNREAD_LOGS], LogPosition)
     try:
-        await _log(client, ref, msgspec.convert(event["rules"], Rules), position, emit)
+        await _log(client, ref, rules, position, emit)
     except VolcanoError as error:
         emit(warning(f"The last lines of {some(list(position.positions))} are missing. {error}"))
 
@@ -39,7 +29,7 @@ async def _log(client: Client, ref: JobRef, rules: Rules, position: LogPosition,
         raise VolcanoError("The job's secrets can't be read, to mask them.")
     roster = await read_roster(client, ref, job)
     # As for a job that isn't ours: the position that is stored on it is neither read nor written.
-    logs = JobLogs(client, ref, job, replace(rules, on_finish=None), secrets, emit)
+    logs = JobLogs(client, ref, job, replace(rules, on_finish=OnFinish.WATCH_ONLY), secrets, emit)
     try:
         logs.take_over(position)
         logs.begin(job, roster)

@@ -62,7 +62,7 @@ class GroupSubmitter:
         # The name is this try's alone, so a conflict means that the reply to our own create was lost.
         with suppress(ConflictError):
             await self._client.create(manifest)
-        if (ref := await self._find()) is None:
+        if (ref := await group_named(self._client, self._namespace, self._name)) is None:
             raise JobFailedError(f"PodGroup {self._namespace}/{self._name} was deleted at once.", "job-gone")
         self.ref, size = ref, counted(manifest["spec"]["minMember"], "pod")
         asked = ", ".join(map(" ".join, manifest["spec"].get("minResources", {}).items())) or "no requests"
@@ -72,7 +72,7 @@ class GroupSubmitter:
 
     async def withdraw(self) -> None:
         """No member starts unless the setup succeeds, so the group has no pods."""
-        if ref := await self._find():
+        if ref := await group_named(self._client, self._namespace, self._name):
             await delete_job(self._client, ref)
 
     async def _requests(self) -> list[Amounts]:
@@ -106,11 +106,10 @@ class GroupSubmitter:
             )
         return BareGroup.manifest(self._name, self._namespace, self._identity, self._placement, roles, total)
 
-    async def _find(self) -> JobRef | None:
-        listed = await self._client.list(
-            POD_GROUPS, self._namespace, fieldSelector=f"metadata.name={self._name}"
-        )
-        return JobRef.of(listed[0]) if listed else None
+
+async def group_named(client: Client, namespace: str, name: str) -> JobRef | None:
+    listed = await client.list(POD_GROUPS, namespace, fieldSelector=f"metadata.name={name}")
+    return JobRef.of(listed[0]) if listed else None
 
 
 async def release(

@@ -32,7 +32,7 @@ class Resubmit:
 
 def decide(outcome: Outcome, rules: Rules) -> Finish | Resubmit:
     history, fault = outcome.summary.submissions, outcome.fault
-    if outcome.succeeded or not history or rules.on_finish is None:
+    if outcome.succeeded or not history or not rules.owns_job:
         return Finish()
     latest = history[-1]
     if latest.had_no_room:

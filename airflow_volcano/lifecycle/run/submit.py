@@ -72,10 +72,10 @@ class Submitter:
         try:
             return await self._submit()
         except VolcanoError:
-            # Even a create that was refused may be the repeat of one that got through.
-            if self.ref or self._creating:
+            # Even a create that was refused may be the repeat of one that got through. An adopted job stays.
+            if self._creating:
                 with suppress(VolcanoError):
-                    for ref in await self._ours():
+                    for ref in await self.ours():
                         await remove(self._client, ref)
             raise
 
@@ -105,10 +105,10 @@ class Submitter:
         if self.ref is None and self._creating:
             with suppress(VolcanoError, asyncio.TimeoutError):
                 self.ref = await within(3.5, self._creating)
-        for ref in await self._ours():
+        for ref in await self.ours():
             await delete_job(self._client, ref)
 
-    async def _ours(self) -> list[JobRef]:
+    async def ours(self) -> list[JobRef]:
         return (
             [self.ref] if self.ref else [ref for ref, job in await self._tries() if not self._is_later(job)]
         )

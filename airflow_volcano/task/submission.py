@@ -1,0 +1,98 @@
+"""On a worker: an operator's next job is submitted or adopted, and Airflow learns which it is."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from airflow_volcano import compat
+from airflow_volcano.errors import VolcanoError
+from airflow_volcano.lifecycle import blocking
+from airflow_volcano.lifecycle.follow.arrival import has_verdict
+from airflow_volcano.lifecycle.history import JobRecord, Summary
+from airflow_volcano.lifecycle.logs.lines import safe_to_log
+from airflow_volcano.lifecycle.logs.secrets import dollar_warnings, known_secrets, secret_places
+from airflow_volcano.lifecycle.records import JobRef, Note, plain, warning
+from airflow_volcano.lifecycle.run.replace import Replacer
+from airflow_volcano.lifecycle.run.submit import Submitter
+from airflow_volcano.store.saved_success import SavedSuccess
+from airflow_volcano.task.driver import Driver
+from airflow_volcano.task.identity import identity_of
+from airflow_volcano.task.orphans import OrphanScope, remove_orphans
+from airflow_volcano.task.prepare import prepare
+
+if TYPE_CHECKING:
+    from airflow_volcano.operators.base import VolcanoBaseOperator
+
+
+def start_try(operator: VolcanoBaseOperator, driver: Driver) -> Any:
+    saved = SavedSuccess.find(driver.context, identity_of(driver.context), operator.retries)
+    if saved is None:
+        return driver.start()
+    driver.emit(Note(f"Job {saved.job} succeeded in try {saved.try_number}, and is not run again."))
+    operator.announce(driver, saved.job)
+    driver.push(job_summary=plain(saved.summary))
+    driver.finish(saved.job, succeeded=True)
+    return operator.succeed(saved.value)
+
+
+def submit_job(operator: VolcanoBaseOperator, driver: Driver) -> bool:
+    """Tells whether the job has its verdict already."""
+    client, rules, old = driver.hook.client, driver.rules, driver.ref
+    bundle = prepare(operator, driver.hook, driver.context, rules.history)
+    if not (old or operator.deferrable) and compat.is_scheduled(driver.ti):
+        # A deferrable task leaves this to its triggerer.
+        remove_orphans(
+            client, OrphanScope(client.access, bundle.job["metadata"]["namespace"], bundle.job["kind"])
+        )
+    submitter = (
+        Replacer(client, bundle, rules, driver.emit, old)
+        if old
+        else Submitter(client, bundle, rules.tolerance, driver.emit)
+    )
+    for text in () if old else dollar_warnings(bundle.job, compat.redact):
+        driver.emit(warning(text))
+    try:
+        ref = driver.create(submitter)
+    except VolcanoError as error:
+        # The server escapes what it quotes, and Airflow masks a secret only in its exact form.
+        error.args = (safe_to_log(str(error), known_secrets(bundle, compat.redact)),)
+        raise
+    # By the server's copy: admission may have moved things, and an adopted job is an earlier try's work.
+    secrets = secret_places(replace(bundle, job=submitter.job), compat.redact)
+    driver.rules = replace(driver.rules, secrets=secrets, avoided=submitter.avoided)
+    driver.reporter.submitted(ref, submitter.job, rules.history)
+    operator.announce(driver, ref)
+    # Only an adopted job has a status yet.
+    return "status" in submitter.job and _has_verdict(driver, ref)
+
+
+def pick_up_job(operator: VolcanoBaseOperator, driver: Driver) -> JobRef | None:
+    """The try's job, by its labels. The rules that the trigger held are put together again."""
+    client, bundle = driver.hook.client, prepare(operator, driver.hook, driver.context)
+    refs = blocking.run(Submitter(client, bundle, driver.rules.tolerance, driver.emit).ours())
+    raw = blocking.run(client.get(refs[0].resource, refs[0].namespace, refs[0].name)) if refs else None
+    if raw is None:
+        return None
+    ref, index = refs[0], identity_of(driver.context).map_index
+    where = {"task_ids": driver.ti.task_id, **({"map_indexes": index} if index >= 0 else {})}
+    earlier = msgspec.convert(driver.ti.xcom_pull(key="job_summary", **where) or {}, Summary).submissions
+    noted = JobRecord.read(ref.workload.of(raw)).submission
+    driver.rules = replace(
+        driver.rules,
+        secrets=secret_places(replace(bundle, job=raw), compat.redact),
+        history=tuple(each for each in earlier if each.uid != ref.uid),
+        avoided=noted.avoided if noted else (),
+    )
+    operator.announce(driver, ref)
+    return ref
+
+
+def _has_verdict(driver: Driver, ref: JobRef) -> bool:
+    try:
+        return blocking.run(has_verdict(driver.hook.client, ref.namespace, ref.name, ref.kind, driver.rules))
+    except VolcanoError as error:
+        driver.emit(warning(f"Could not read {ref.title} just now. {error}"))
+        return False
