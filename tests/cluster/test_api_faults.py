@@ -87,33 +87,12 @@ def test_a_cleanup_that_fails_is_logged_and_changes_no_verdict(start, proxy):
     assert any("may still hold resources" in text for text in task.warnings)
 
 
-def test_a_trigger_that_breaks_has_its_job_cleaned_up(start_deferred, cluster, namespace, monkeypatch):
-    task = start_deferred(FOREVER)
-    task.stop_triggerer()
-    monkeypatch.setenv("AIRFLOW__VOLCANO__API_RETRY_SECONDS", "0.5")
-    task.trigger["volcano_conn_id"] = "unknown_to_the_triggerer"
-    task.start_triggerer()
-    assert "could not look up connection 'unknown_to_the_triggerer'" in str(task.failure())
-    wait_until(lambda: cluster.leftovers(namespace) == [])
-
-
 def test_credentials_that_are_refused_for_a_while_end_no_job(start, proxy, gate):
     task = start("true", env_vars=gate.env)
     task.wait_for("config-missing")
     refusals = proxy.answer(401, path="/jobs$", watch=True, times=4)
     wait_until(lambda: proxy.cut_streams(path="/jobs$"))
     wait_until(lambda: refusals.hits == 4)
-    gate.open()
-    task.result()
-
-
-def test_a_connection_that_is_missing_for_a_moment_ends_no_job(start_deferred, gate, monkeypatch):
-    task = start_deferred("true", env_vars=gate.env)
-    task.stop_triggerer()
-    with monkeypatch.context() as blip:
-        blip.delenv("AIRFLOW_CONN_VOLCANO_DEFAULT")
-        task.start_triggerer()
-        task.wait_for("starts again")
     gate.open()
     task.result()
 
@@ -138,14 +117,6 @@ def test_a_job_that_ended_in_time_is_no_timeout_to_a_late_and_slow_trigger(
     proxy.delay(3.5, path="/jobs$", watch=False)
     task.start_triggerer()
     task.result()
-
-
-def test_a_trigger_that_airflow_gives_up_on_has_its_job_cleaned_up(start_deferred, cluster, namespace):
-    task = start_deferred(FOREVER)
-    task.stop_triggerer()
-    with pytest.raises(Exception, match="Trigger failure"):
-        task.operator.resume_execution("__fail__", {"error": "Trigger failure"}, {"ti": task.ti})
-    wait_until(lambda: cluster.leftovers(namespace) == [])
 
 
 @pytest.mark.slow

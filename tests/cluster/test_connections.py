@@ -19,7 +19,6 @@ import yaml
 
 from airflow_volcano import VolcanoHook, compat
 from airflow_volcano.sandbox import Sandbox
-from tests.rig.cluster import wait_until
 from tests.rig.jobs import FOREVER
 from tests.rig.proxy import Proxy
 from tests.rig.tasks import starter
@@ -316,8 +315,9 @@ def test_a_kubeconfig_that_the_triggerer_lacks_is_named(
     monkeypatch.setenv("AIRFLOW__VOLCANO__API_RETRY_SECONDS", "0.5")
     task.trigger["volcano_conn_id"] = "on_the_triggerer"
     task.start_triggerer()
-    assert "absent does not exist on" in str(task.failure())
-    wait_until(lambda: cluster.leftovers(namespace) == [])
+    task.wait_for("absent does not exist on")
+    task.stop_triggerer()
+    assert len(cluster.list("jobs", namespace)) == 1
 
 
 @pytest.mark.tiers("sandbox")

@@ -10,7 +10,7 @@ import pytest
 from airflow_volcano import VolcanoJobOperator
 from airflow_volcano.lifecycle.history import JobRecord
 from airflow_volcano.lifecycle.logs.job_logs import LogPosition
-from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules, plain
+from airflow_volcano.lifecycle.records import JobRef, OnFinish, Outcome, Rules, plain
 from airflow_volcano.task.deferral import FORMAT
 from tests.rig.cluster import wait_until
 from tests.rig.jobs import phase_of
@@ -56,13 +56,18 @@ def test_stored_records_open_whole(golden):
     event = golden["event"]
     for stored, record in (
         (event["job"], JobRef),
-        (event["rules"], Rules),
         (event["outcome"], Outcome),
         (golden["log_position"], LogPosition),
         (golden.get("job_record", {}), JobRecord),
-        (golden.get("rules_after_a_recovery", {}), Rules),
     ):
         assert within(stored, plain(msgspec.convert(stored, record)))
+    for rules in (event["rules"], golden.get("rules_after_a_recovery", {})):
+        assert within(rules, plain(Rules.read(rules)))
+
+
+def test_the_two_modes_that_earlier_formats_left_unnamed_are_told_apart():
+    assert Rules.read({"on_finish": None, "delete_on_kill": False}).on_finish is OnFinish.WATCH_ONLY
+    assert Rules.read({"on_finish": None, "delete_on_kill": True}).on_finish is OnFinish.KEEP_UNTIL_TEARDOWN
 
 
 def test_todays_formats_are_the_newest_golden_files(connection, cluster, namespace):

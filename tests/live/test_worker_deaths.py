@@ -86,14 +86,16 @@ def test_the_retry_uses_a_job_that_finished_meanwhile(scene, deferrable):
 
 
 @both_modes
-def test_killed_once_the_finished_job_is_deleted_the_work_is_not_run_again(scene, deferrable):
-    if AIRFLOW < (3, 3):
-        pytest.skip("needs the task state store of Airflow 3.3")
-    held = scene.proxy.hold(method="DELETE", path="/jobs/", forwarded=True)
-    scene.release()
-    scene.start(deferrable=deferrable, retries=1)
-    kill_at(scene, held)
-    ran_once(scene)
+def test_with_a_retry_left_the_job_stays_until_airflow_has_the_result(scene, deferrable):
+    held = scene.proxy.hold(method="DELETE", path="/jobs/")
+    gang = scene.arguments("echo 42 > /airflow/xcom/return.json")
+    scene.start(**gang, deferrable=deferrable, retries=1, do_xcom_push=True)
+    eventually(lambda: held.held)
+    assert scene.run.xcom(TASK, "return_value") == 42
+    # Airflow 2 writes the state after the callbacks.
+    assert scene.status.state == ("success" if AIRFLOW >= (3, 0) else "running")
+    held.remove()
+    scene.ends("success")
 
 
 def test_the_next_task_deletes_the_job_of_a_killed_last_try_and_no_other(scene):
@@ -115,7 +117,7 @@ def test_the_next_task_deletes_the_job_of_a_killed_last_try_and_no_other(scene):
     eventually(lambda: len(scene.cluster.list("jobs", scene.namespace)) == 1)
 
 
-def test_sigterm_deletes_the_job(scene):
+def test_an_eviction_with_no_try_left_deletes_the_job(scene):
     """S6."""
     scene.start(deferrable=False)
     scene.followed()
@@ -132,14 +134,29 @@ def test_sigterm_before_execute_is_not_forgotten(scene, deferrable):
     scene.ends("failed")
 
 
-def test_sigterm_with_keep_job_leaves_the_job_to_the_retry(scene):
+def test_an_eviction_leaves_the_job_to_the_retry(scene):
     """S6."""
-    scene.start(deferrable=False, retries=1, on_kill_action="keep_job")
+    scene.start(deferrable=False, retries=1)
     scene.followed()
     scene.signal_worker(signal.SIGTERM)
     scene.followed(attempt=2)
     scene.release()
     ran_once(scene)
+
+
+def test_a_deferrable_task_that_is_evicted_while_it_submits_still_defers(scene):
+    held = scene.proxy.hold(method="POST", path="/jobs$", forwarded=True)
+    scene.start(deferrable=True)
+    scene.until(lambda: held.held)
+    scene.signal_worker(signal.SIGTERM)
+    held.remove()
+    if AIRFLOW < (3, 0):
+        # There the signal raises.
+        scene.ends("failed")
+        return
+    scene.followed()
+    scene.release()
+    scene.ends("success")
 
 
 @both_modes

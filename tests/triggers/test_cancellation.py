@@ -8,6 +8,7 @@ import pytest
 from airflow_volcano import VolcanoHook
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.records import JobRef, Rules
+from airflow_volcano.task.rules import rules_for_pod_group
 from airflow_volcano.triggers.cancellation import is_to_stay
 from tests.rig.cluster import wait_until
 from tests.rig.jobs import FOREVER, phase_of
@@ -69,4 +70,4 @@ def test_a_pod_group_stays_for_its_members_once_it_is_let_in(connection, cluster
         ref = JobRef.of(blocking.run(hook.client.create(group)))
     wanted = "Inqueue" if states else "Pending"
     wait_until(lambda: cluster.list("podgroups", namespace)[0].get("status", {}).get("phase") == wanted)
-    assert stays_in(ref, Rules(delete_on_kill=True)) == states
+    assert stays_in(ref, rules_for_pod_group(None, 1, None)) == states

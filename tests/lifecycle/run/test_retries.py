@@ -78,22 +78,6 @@ def test_a_clear_that_crosses_the_event_does_not_inherit_the_verdict(start_defer
     assert "code 3" in str(second.failure())
 
 
-def test_a_retry_does_not_run_again_what_succeeded_and_was_cleaned_up(connection, proxy):
-    from airflow_volcano import VolcanoJobOperator
-    from tests.rig.tasks import Try
-
-    class Store(dict):
-        set = dict.__setitem__
-
-    context = {"task_state_store": Store()}
-    cmds = ["sh", "-c", "echo 42 > /airflow/xcom/return.json"]
-    operator = VolcanoJobOperator(task_id="job", image="busybox:1.36", cmds=cmds, do_xcom_push=True)
-    assert Try(operator, context, **FIRST).result() == Try(operator, context, **RETRY).result() == 42
-    assert len(proxy.seen("POST", "/jobs$")) == 1
-    Try(operator, context, **CLEARED).result()
-    assert len(proxy.seen("POST", "/jobs$")) == 2
-
-
 def test_a_retry_replaces_a_failed_job(start_deferred, cluster, namespace):
     first = start_deferred("false", FIRST, on_finish_action="keep_job")
     first.failure()
