@@ -17,12 +17,14 @@ from airflow_volcano.diagnosis.signatures import (
     Signature,
     xid,
 )
-from airflow_volcano.diagnosis.tracebacks import FIRST_FAILURE, Entry, LogEnd
+from airflow_volcano.diagnosis.tracebacks import FIRST_FAILURE, Entry, LogEnd, opens_quote
 
 _EXCERPT_LINES = 15
 #: An error that is followed by more ordinary output than this was survived.
 _MOST_LINES_TO_THE_END = 40
-#: The same, where the log goes on to an error of another kind that explains the end.
+#: Unless it reached the main module. Then what follows is the program's cleanup.
+_MOST_LINES_OF_CLEANUP = 200
+#: The first, where the log goes on to an error of another kind that explains the end.
 _MOST_LINES_TO_THE_NEXT_ERROR = 8
 
 _OF_VICTIMS = (Meaning.TIMEOUT, Meaning.PEER_LOST, Meaning.NEVER_MET, Meaning.BYSTANDER)
@@ -35,13 +37,13 @@ _COMPILED = [
 _WRAPPER = re.compile(r"[\w.]{0,80}(?:ChildFailedError|Process(?:Raised|Exited)Exception|ExceptionGroup)\b")
 #: The exceptions in which libraries report a device or a peer.
 _LIBRARY_ERROR = re.compile(
-    r"(?:(?:Xla|Jax)?RuntimeError|SignalException|(?:Dist|Rendezvous|Horovod)\w{0,40}Error)\b"
+    r"(?:(?:Xla|Jax)?RuntimeError|AcceleratorError|SignalException|(?:Dist|Rendezvous|Horovod)\w{0,40}Error)\b"
     r"|(?:torch|jax|jaxlib|tensorflow|cupy\w{0,20}|horovod|ray)\.|ValueError: [A-Z_]{7,20}: "
 )
 #: What they put before their own lines: a place in their source, or their name.
 _LIBRARY_LINE = re.compile(
     r"""[^"'{]{0,200}?(?:\.(?:cc|cpp|cu|c|h|ts):\d{1,6}[]:]|api\.py:\d|NCCL WARN|what\(\):|NVRM: )"""
-    r"|\[Rank \d{1,6}\] |\[[WEF]\d{3,4} "
+    r"|\[Rank \d{1,6}\] |\[[WEF]\d{3,4} |E[A-Z]\d{4}|[OP]RTE |An MPI |\[\S{1,80}\]\[\["
 )
 #: What a program's own kernel causes.
 _XID_OF_PROGRAMS = re.compile(xid(13, 31))
@@ -94,7 +96,8 @@ def read_last_lines(lines: Sequence[str]) -> LogFinding:
     log = LogEnd(lines)
     entries = log.since_restart(_MOST_LINES_TO_THE_END)
     found = _matches(entries, log.length)
-    matches = [*_still_standing(found, log.length), *_silent_exit(entries, found)]
+    matches = _borne_out(_still_standing(found, log.length), log.length)
+    matches += _silent_exit(entries, matches)
     if not matches:
         return UNKNOWN
     signature, entry = min(matches, key=lambda m: (SIGNATURES.index(m.signature), not m.entry.is_exception))
@@ -120,7 +123,9 @@ def _matches(entries: list[Entry], end: int) -> list[_Match]:
     telling = (
         entry
         for entry in entries
-        if entry.is_exception or entry.rank is not None or end - entry.position <= _MOST_LINES_TO_THE_END
+        if entry.is_exception
+        or (entry.rank is not None and entry.line.startswith("["))
+        or end - entry.position <= _MOST_LINES_TO_THE_END
     )
     found = (_match_chain(entry.chain) for entry in telling if id(entry) not in handled)
     return [match for match in found if match]
@@ -156,8 +161,7 @@ def _is_reported(entry: Entry, before: str) -> bool:
     if not before:
         return True
     speaker = _LIBRARY_ERROR if entry.is_exception else _LIBRARY_LINE
-    quoted = before.count('"') % 2 or len(re.findall(r"(?<!\w)'|'(?!\w)", before)) % 2
-    return bool(speaker.match(entry.line)) and not quoted
+    return bool(speaker.match(entry.line)) and not opens_quote(before)
 
 
 def _still_standing(matches: list[_Match], end: int) -> list[_Match]:
@@ -166,8 +170,11 @@ def _still_standing(matches: list[_Match], end: int) -> list[_Match]:
     victims = [match for match in matches if match.signature.meaning in _OF_VICTIMS]
     latest = max((match.entry.position for match in exceptions + victims), default=0)
     # PyTorch puts the rank only before an exception that nothing caught.
-    fatal = {match.entry.process: match for match in exceptions if match.entry.rank is not None}
-    device_failed = any(match.signature.meaning in (Meaning.SYMPTOM, Meaning.DEVICE) for match in exceptions)
+    fatal = {
+        match.entry.process: match
+        for match in exceptions
+        if match.entry.rank is not None and not match.entry.in_thread
+    }
 
     def stands(match: _Match) -> bool:
         signature, entry = match
@@ -175,20 +182,52 @@ def _still_standing(matches: list[_Match], end: int) -> list[_Match]:
             # NCCL's watchdog may name a fault of the GPU beside the exception that it led to.
             beside = signature.meaning is Meaning.HARDWARE and entry.position >= last.entry.position
             return match is last or beside
-        # The driver's log, or a warning at the start, says nothing of a program that went on after it.
-        doubtful = signature.meaning in (Meaning.DRIVER, Meaning.DEVICE) and not entry.is_exception
-        if doubtful and not device_failed and end > entry.position:
-            return False
-        patience = _MOST_LINES_TO_THE_END if entry.reached_the_top else _MOST_LINES_TO_THE_NEXT_ERROR
-        return end - entry.position <= _MOST_LINES_TO_THE_END and latest - entry.position <= patience
+        if entry.reached_the_top:
+            return end - entry.position <= _MOST_LINES_OF_CLEANUP
+        if entry.in_thread:
+            # Its peers then wait for this rank. But threads also fail while a victim shuts down.
+            first_to_fail = not any(each.entry.index < entry.index for each in victims)
+            return first_to_fail and end - entry.position <= _MOST_LINES_TO_THE_NEXT_ERROR
+        return (
+            end - entry.position <= _MOST_LINES_TO_THE_END
+            and latest - entry.position <= _MOST_LINES_TO_THE_NEXT_ERROR
+        )
 
     return [match for match in matches if stands(match)]
+
+
+def _borne_out(matches: list[_Match], end: int) -> list[_Match]:
+    """A warning, or a line that anything may have printed, ends no program. Something has to confirm it."""
+
+    def is_hint(match: _Match) -> bool:
+        signature, entry = match
+        if entry.is_exception or signature.meaning in (Meaning.OWN, Meaning.SYMPTOM):
+            return False
+        warning = signature.meaning in (Meaning.DRIVER, Meaning.DEVICE) or "NCCL WARN" in entry.line
+        return warning or not _LIBRARY_LINE.match(entry.line)
+
+    firm = [match for match in matches if not is_hint(match)]
+    meanings = {match.signature.meaning for match in firm}
+
+    def confirmed(hint: _Match) -> bool:
+        if Meaning.OWN in meanings:
+            return False
+        signature, entry = hint
+        device_failed = bool(meanings & {Meaning.SYMPTOM, Meaning.DEVICE})
+        if signature.meaning is Meaning.DRIVER:
+            # Its line may be older than the job.
+            return device_failed or end == entry.position
+        if signature.meaning is Meaning.HARDWARE and "NCCL WARN" not in entry.line:
+            return device_failed or (not firm and end - entry.position <= 1)
+        return end - entry.position <= 1 or any(match.entry.index > entry.index for match in firm)
+
+    return [match for match in matches if not is_hint(match) or confirmed(match)]
 
 
 def _silent_exit(entries: list[Entry], matches: list[_Match]) -> list[_Match]:
     """A rank that calls `sys.exit` or aborts has no traceback, while the ranks beside it may have theirs."""
     first = next((entry for entry in reversed(entries) if FIRST_FAILURE.search(entry.line)), None)
-    if first is None or "(exitcode: -15)" in first.line:
+    if first is None or re.search(r"-15(?:\)|$)", first.line):
         return []
     its_own = (
         match

@@ -14,8 +14,10 @@ from airflow_volcano.kinds.roster import Member, Roster
 
 #: The most telling first: once a rank has given up, its peers lose their connection to it.
 _WAITING = (Meaning.TIMEOUT, Meaning.NEVER_MET, Meaning.PEER_LOST)
-#: SIGILL, SIGBUS, SIGFPE and SIGSEGV. Being told to stop gives none of them.
-_CRASHES = (132, 135, 136, 139)
+#: SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
+_CRASHES = (132, 134, 135, 136, 139)
+#: What being told to stop gives, unless the program has a handler that chooses otherwise.
+_STOPS = (0, 130, 137, 143)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,10 +59,12 @@ def find_hang(roster: Roster, job: Job, findings: Findings) -> Hang | None:
     failed = [member for member in gang if harmed(member)]
     if not failed or any(said(m).meaning not in _WAITING or ending_of(m).code for m in failed):
         return None
-    if any(said(member).role == "cause" or _crashed(member) for member in gang) or left_early(roster):
+    if any(said(member).role == "cause" for member in gang) or left_early(roster):
         return None
     meanings = {said(member).meaning for member in gang}
     meaning = next(each for each in _WAITING if each in meanings)
+    if any(said(m).meaning is Meaning.UNKNOWN and _ended_by_itself(m, meaning) for m in gang):
+        return None
     waiting = [member for member in gang if said(member).meaning is meaning]
     unread = [member for member in gang if member.pod.uid not in findings]
     silent = [m for m in gang if m.pod.uid in findings and said(m).meaning is not meaning]
@@ -92,9 +96,13 @@ def left_early(roster: Roster) -> Member | None:
     return next((member for member in done if end_of(member)[0] >= since), None)
 
 
-def _crashed(member: Member) -> bool:
-    ends = (container.exit for container in member.pod.work if container.exit and not harmed(member))
-    return any(end.reason == "OOMKilled" or end.code in _CRASHES for end in ends)
+def _ended_by_itself(member: Member, peers_saw: Meaning) -> bool:
+    """It was deleted with the job, but its exit does not look like the signal's work."""
+    return any(
+        end.reason == "OOMKilled"
+        or (end.code in _CRASHES if peers_saw is Meaning.TIMEOUT else end.code not in _STOPS)
+        for end in (container.exit for container in member.pod.work if container.exit)
+    )
 
 
 def _silent_ranks(waiting: list[Member], findings: Findings) -> Iterator[tuple[int, Member]]:

@@ -53,8 +53,8 @@ def xid(*codes: int) -> str:
 
 
 def _signal(number: int) -> str:
-    """How torchrun and mpirun report the first of their processes to die."""
-    return rf"failed \(exitcode: -{number}\)|exited on signal {number} \("
+    """How torchrun, DeepSpeed and mpirun report the first of their processes to die."""
+    return rf"failed \(exitcode: -{number}\)|return code = -{number}$|exited on signal {number} \("
 
 
 #: Any exception that matches no signature.
@@ -182,7 +182,7 @@ SIGNATURES = (
         _cuda(r"(?:all )?CUDA-capable devices?(?:\(s\))? (?:is/)?are busy or unavailable"),
         _cuda("no CUDA-capable device is detected"),
         r"CUDA unknown error - |CUDA driver initialization failed|\bCUDA_ERROR_NO_DEVICE\b(?! ?=)",
-        r"^Failed to initialize NVML: ",
+        r"^Failed to initialize NVML: |FAILED_PRECONDITION: No visible GPU devices",
         r"aclInit\b.{0,80}\b507008\b",
         remedy="Have the node's devices, driver and device plugin checked.",
     ),
@@ -257,7 +257,8 @@ SIGNATURES = (
     _known(
         Meaning.SYMPTOM,
         "a task or a child process failed",
-        r"^RuntimeError: The Inner error is reported as above",
+        r"^RuntimeError: The Inner error is reported as above|^  what\(\):  ",
+        r"^\[?F\d{3,4} .{0,120}Check failed: ",
         r"^subprocess\.CalledProcessError: Command '\['[^']{0,200}(?:python|torchrun)",
     ),
     _known(
@@ -266,6 +267,6 @@ SIGNATURES = (
         r"SignalException: Process \d{1,12} got signal",
         r"Received [\w.]{1,20} death signal",
         r"DataLoader worker \(pid \d{1,12}\) is killed by signal: Terminated",
-        r"^KeyboardInterrupt$",
+        r"^KeyboardInterrupt$|^[\w.]{0,80}SIGTERMException",
     ),
 )

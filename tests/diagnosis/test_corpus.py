@@ -12,10 +12,12 @@ from airflow_volcano.lifecycle.records import Outcome, Rules
 from airflow_volcano.lifecycle.run.recovery import Resubmit, decide
 from tests.diagnosis.corpus.bugs import BUGS
 from tests.diagnosis.corpus.faults import FAULTS
+from tests.diagnosis.corpus.launchers import WRAPPED_BUGS, WRAPPED_FAULTS
 from tests.diagnosis.corpus.wordings import End
 from tests.diagnosis.scene import START, Scene, exited, running
 
 RECORDED = Path(__file__).parent / "logs"
+ALL_BUGS, ALL_FAULTS = BUGS | WRAPPED_BUGS, FAULTS | WRAPPED_FAULTS
 
 
 def judge(ends, previous=None):
@@ -43,14 +45,14 @@ def check_blame(failure, case):
     assert case.says in failure.cause.summary
 
 
-@pytest.mark.parametrize("case", BUGS.values(), ids=BUGS)
+@pytest.mark.parametrize("case", ALL_BUGS.values(), ids=ALL_BUGS)
 def test_no_bug_is_recovered(case):
     failure, avoided = judge(case.ends)
     assert (avoided, failure.fault.fault_class, failure.fault.bad_nodes) == (None, "job", ()), failure.cause
     check_blame(failure, case)
 
 
-@pytest.mark.parametrize("case", FAULTS.values(), ids=FAULTS)
+@pytest.mark.parametrize("case", ALL_FAULTS.values(), ids=ALL_FAULTS)
 def test_each_fault_is_recovered_and_only_a_broken_node_is_avoided(case):
     failure, avoided = judge(case.ends)
     broken = (f"gpu-{case.pod}",) if case.label == "hardware-fault" else ()
