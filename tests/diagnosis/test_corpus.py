@@ -13,11 +13,12 @@ from airflow_volcano.lifecycle.run.recovery import Resubmit, decide
 from tests.diagnosis.corpus.bugs import BUGS
 from tests.diagnosis.corpus.faults import FAULTS
 from tests.diagnosis.corpus.launchers import WRAPPED_BUGS, WRAPPED_FAULTS
+from tests.diagnosis.corpus.mixed import MIXED_BUGS, MIXED_FAULTS
 from tests.diagnosis.corpus.wordings import End
 from tests.diagnosis.scene import START, Scene, exited, running
 
 RECORDED = Path(__file__).parent / "logs"
-ALL_BUGS, ALL_FAULTS = BUGS | WRAPPED_BUGS, FAULTS | WRAPPED_FAULTS
+ALL_BUGS, ALL_FAULTS = BUGS | WRAPPED_BUGS | MIXED_BUGS, FAULTS | WRAPPED_FAULTS | MIXED_FAULTS
 
 
 def judge(ends, previous=None):

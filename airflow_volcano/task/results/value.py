@@ -118,7 +118,7 @@ def storable(value: Any, refusal: str) -> Any:
 
 
 def bad(message: str) -> JobFailedError:
-    return JobFailedError(message, "bad-result")
+    return JobFailedError(f"{message} [bad-result]", "bad-result")
 
 
 def _check_storable(item: Any) -> None:

@@ -66,12 +66,12 @@ MIXED_FAULTS = {
         deleted(SIGTERM, FORK_SERVER),
     ),
     "a JAX barrier, then its peers' deaths": hang(
-        2,
+        None,
         failed(raised(BARRIER)),
         failed(jax_fatal(HEARTBEATS), code=134, at=2001),
         deleted(),
         says="worker-2",
-    )._replace(pod=None),
+    ),
     "a port goes down": network(
         None,
         failed(nccl_warn(PORT_DOWN), nccl_warn(RETRIES), nccl_error(0, "remote", RETRIES), torchrun(0)),
