@@ -36,6 +36,7 @@ FIELD_BEHAVIOUR = {"hidden_fields": ["host", "schema", "login", "password", "por
 #: The `[volcano]` section: type, default and help.
 SETTINGS = {
     "instance_name": ("string", "default", "Tells apart Airflow installations that share a namespace."),
+    "accelerators": ("string", "", "More resource names and DRA device classes that count as GPUs."),
     "api_retry_seconds": ("float", "300", "How long a request is tried again while the API server is away."),
     "api_silence_seconds": (
         "float",

@@ -48,9 +48,6 @@ rules:
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [create, get]
-  - apiGroups: [""]
-    resources: [limitranges]
-    verbs: [list]
   # For the stock operators inside the group.
   - apiGroups: [""]
     resources: [pods]
@@ -134,9 +131,10 @@ rules:
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainjobs]
     verbs: [create, get, list, watch, patch, delete]
+  # `create` is for a manifest that brings its own runtime.
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainingruntimes]
-    verbs: [get]
+    verbs: [create, get]
   # Trainer recreates a PodGroup that is deleted, so that of a kept job is emptied.
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
@@ -174,6 +172,52 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: airflow-volcano-trainer
+subjects:
+  - kind: ServiceAccount
+    name: airflow-volcano
+    namespace: airflow
+---
+# A manifest that brings its own ClusterTrainingRuntime, which every namespace can then use.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: airflow-volcano-cluster-runtimes
+rules:
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [clustertrainingruntimes]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: airflow-volcano-cluster-runtimes
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: airflow-volcano-cluster-runtimes
+subjects:
+  - kind: ServiceAccount
+    name: airflow-volcano
+    namespace: airflow
+---
+# A manifest that brings its own PriorityClass. This account can then outrank any team's jobs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: airflow-volcano-priority-classes
+rules:
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: airflow-volcano-priority-classes
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: airflow-volcano-priority-classes
 subjects:
   - kind: ServiceAccount
     name: airflow-volcano

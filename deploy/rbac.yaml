@@ -54,13 +54,21 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  # Optional: the same, and give pods that request nothing a request that the namespace accepts.
   - apiGroups: [""]
-    resources: [resourcequotas]
+    resources: [limitranges, resourcequotas]
     verbs: [list]
-  # Optional: delete a pod on a lost node by force, where a job with a fixed name needs its name again.
+  # Optional: count the devices of DRA claims, for torchrun and for usage.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaimtemplates]
+    verbs: [get]
+  # Optional: delete a pod on a lost node by force, where the next job needs its name or its volume.
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
   # Optional: suspend and resume a job, and stop the pods of one that is kept or recovered.
   - apiGroups: [bus.volcano.sh]
     resources: [commands]

@@ -12,6 +12,11 @@ from airflow_volcano.diagnosis.line import MOST_HOLDERS
 from airflow_volcano.diagnosis.wording import amount, amounts, counted, duration, lines, quote, some
 from airflow_volcano.kinds.job import RolePlan
 
+_SEEN = "Waiting only helps if an autoscaler adds such nodes."
+_UNSEEN = (
+    "An autoscaler won't help while the gang has no pods, and Volcano's stock configuration makes none "
+    'for it: see "Autoscaled pools" in docs/real-cluster.md.'
+)
 _HELD_BY, _AND_BY = "held by PodGroup ", "and by "
 #: Sums of millicores are not exact in floating point.
 _SLACK = 1 + 1e-9
@@ -61,7 +66,9 @@ def full_queue(
         for r in short or wanted
         if queue and r in queue.capability
     ]
-    holding, own = cluster.holders(snapshot.job.queue).holding(short), snapshot.group and snapshot.group.uid
+    allocated = {r: queue.allocated.get(r, 0) if queue else 0 for r in short}
+    holding = cluster.holders(snapshot.job.queue).holding(allocated)
+    own = snapshot.group and snapshot.group.uid
     holders = list(islice((group for uid, group in holding.items() if uid != own), MOST_HOLDERS))
     more = len(holding) - (own in holding) - len(holders)
     remedy = "Wait for the queue's other jobs to end, or set another queue_name."
@@ -89,7 +96,7 @@ def without_holders(cause: Cause) -> Cause:
 
 
 def full_cluster(snapshot: Snapshot, cluster: ClusterState, named: Sequence[str], said: str = "") -> Cause:
-    pool, asked = cluster.pool({}), snapshot.asked
+    pool, asked = cluster.pool(), snapshot.asked
     figures = [
         f"{r}: asks {amount(r, asked[r])}, of {amount(r, pool.total(r))} on {counted(pool.size, 'node')}"
         for r in named or asked
@@ -100,6 +107,7 @@ def full_cluster(snapshot: Snapshot, cluster: ClusterState, named: Sequence[str]
         f"The cluster has too little free {some(named) or 'capacity'} for the whole gang",
         lines(figures or asks(snapshot), said),
         "Wait for other jobs to end or for nodes to be added, or lower replicas or container_resources."
+        + ("" if snapshot.roster.count("queued") else f" {_UNSEEN}")
         + ("" if pool else " With the right to list nodes, this report tells whether it can ever fit."),
     )
 
@@ -117,14 +125,21 @@ def full_quota(snapshot: Snapshot, cluster: ClusterState, said: str, severity: S
 
 def beyond_cluster(snapshot: Snapshot, cluster: ClusterState) -> Cause | None:
     """A gang that wouldn't fit even if every node were empty."""
-    job, everything = snapshot.job, cluster.pool({})
+    if (cause := _beyond_nodes(snapshot, cluster)) is None:
+        return None
+    outlook = _SEEN if snapshot.roster.count("queued") else _UNSEEN
+    return replace(cause, remedy=f"{cause.remedy} {outlook}")
+
+
+def _beyond_nodes(snapshot: Snapshot, cluster: ClusterState) -> Cause | None:
+    job, everything = snapshot.job, cluster.pool()
     if everything is None:
         return None
     whole = job.min_available >= job.size
     for role in job.roles:
-        pool = cluster.pool(role.node_selector)
+        pool = cluster.pool(role)
         if pool and role.replicas and (whole or snapshot.roster.count("queued", role=role.name)):
-            if role.node_selector and not pool.size:
+            if (role.node_selector or role.node_terms) and not pool.size:
                 return _unmatched_selector(role, cluster)
             if cause := _beyond_pool(role, pool, role.replicas if whole else 1):
                 return cause
@@ -143,9 +158,23 @@ def asks(snapshot: Snapshot) -> str | None:
     return f"The gang of {counted(snapshot.job.min_available, 'pod')} asks for {asked}." if asked else None
 
 
+def room(role: RolePlan, pool: Pool, without: int = 0) -> int:
+    """How many of its pods the empty pool holds at most, if it loses so many of the nodes that hold any."""
+    requests = {r: value for r, value in role.requests.items() if value and _on_nodes(r)}
+    sizes = sorted(
+        (min((int(shape.get(r, 0) * _SLACK / n) for r, n in requests.items()), default=role.replicas), count)
+        for shape, count in pool.shapes
+    )
+    total = 0
+    for pods, count in sizes:
+        lost = min(count, without) if pods else 0
+        total, without = total + pods * (count - lost), without - lost
+    return total
+
+
 def _beyond_pool(role: RolePlan, pool: Pool, needed: int) -> Cause | None:
     requests = {r: value for r, value in role.requests.items() if value and _on_nodes(r)}
-    node = "node that matches its selector" if role.node_selector else "node"
+    node = "node that matches its selector" if role.node_selector or role.node_terms else "node"
     if over := _over(requests, {r: pool.largest(r) for r in requests}):
         figures = (
             f"{r}: each {role.name} pod asks {amount(r, requests[r])}, and "
@@ -158,15 +187,10 @@ def _beyond_pool(role: RolePlan, pool: Pool, needed: int) -> Cause | None:
         )
         return _never_fits(over, *figures)
 
-    def room(*resources: str) -> int:
-        return sum(
-            count * min(int(shape.get(r, 0) * _SLACK / requests[r]) for r in resources)
-            for shape, count in pool.shapes
-        )
-
-    if requests and (fitting := room(*requests)) < needed:
+    if requests and (fitting := room(role, pool)) < needed:
         return _never_fits(
-            [r for r in requests if room(r) < needed] or list(requests),
+            [r for r in requests if room(replace(role, requests={r: requests[r]}), pool) < needed]
+            or list(requests),
             f"It needs {counted(needed, f'{role.name} pod')} with {amounts(requests)} each. "
             f"Even when empty, the {counted(pool.size, 'node')} that they may use would hold {fitting:,}.",
         )
@@ -178,8 +202,7 @@ def _never_fits(resources: Sequence[str], *figures: str) -> Cause:
         "exceeds-cluster",
         f"The gang can never fit the cluster's present nodes: they have too little {some(resources)}",
         figures,
-        "Lower replicas or container_resources, or check the resource's name. "
-        "Waiting only helps if an autoscaler adds such nodes.",
+        "Lower replicas or container_resources, or check the resource's name.",
     )
 
 
@@ -189,12 +212,10 @@ def _unmatched_selector(role: RolePlan, cluster: ClusterState) -> Cause:
         values = sorted({node.labels[label] for node in cluster.nodes or () if label in node.labels})
         found = f"nodes have {some(values, 5)}" if values else "no node has that label"
         details.append(f"{label}: asks {wanted}, and {found}")
-    return Cause(
-        "no-matching-node",
-        f"No node matches the nodeSelector of role {role.name}",
-        tuple(details),
-        "Correct the nodeSelector. Waiting only helps if an autoscaler adds such nodes.",
-    )
+    rules = {"nodeSelector": role.node_selector, "node affinity": role.node_terms}
+    what = " and ".join(name for name, rule in rules.items() if rule)
+    summary = f"No node matches the {what} of role {role.name}"
+    return Cause("no-matching-node", summary, tuple(details), f"Correct the {what}.")
 
 
 def _quota_figures(snapshot: Snapshot, cluster: ClusterState) -> Iterator[str]:

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from airflow_volcano.kinds.job import Job
+from airflow_volcano.kinds.job import ASKS, Job, RolePlan, annotations_of, noted_amounts
 from airflow_volcano.kinds.pods import seconds
 from airflow_volcano.kinds.registry import JOB_KINDS
 from airflow_volcano.kinds.roster import Roster
-from airflow_volcano.spec.identity import PREFIX, Identity
+from airflow_volcano.spec.identity import Identity
+from airflow_volcano.spec.pods.node_rules import Taint, meets_affinity
 from airflow_volcano.spec.quantities import parse_quantity
 
 if TYPE_CHECKING:
@@ -53,7 +54,10 @@ class PodGroup:
     phase: str = ""
     queue: str = "default"
     min_member: int = 1
+    #: What its gang asks for. For another tool's job, this lacks what stands only under `limits`.
     min_resources: Amounts = field(default_factory=dict)
+    #: The part of that which Volcano overlooks when it admits the group.
+    unreserved: Amounts = field(default_factory=dict)
     created_at: float | None = None
     ours: bool = False
     priority_class: str = ""
@@ -64,7 +68,16 @@ class PodGroup:
     def of(cls, raw: Mapping[str, Any]) -> PodGroup:
         meta, spec = raw["metadata"], raw.get("spec") or {}
         owner = (meta.get("ownerReferences") or [{}])[0]
-        annotations = (meta.get("annotations") or {}).items()
+        annotations = annotations_of(raw)
+        # Volcano repeats each amount under the names that a ResourceQuota uses.
+        stated = {
+            resource: amount
+            for resource, amount in _amounts(spec.get("minResources")).items()
+            if not resource.startswith(("requests.", "limits.", "count/"))
+        }
+        # A group that was emptied asks for nothing any more.
+        asks = (stated and noted_amounts(annotations, ASKS, dict[str, float])) or {}
+        unreserved = {r: n - stated.get(r, 0) for r, n in asks.items() if n > stated.get(r, 0)}
         return cls(
             name=meta["name"],
             uid=meta["uid"],
@@ -75,18 +88,12 @@ class PodGroup:
             phase=(raw.get("status") or {}).get("phase", ""),
             queue=spec.get("queue") or "default",
             min_member=spec.get("minMember", 1),
-            # Volcano repeats each amount under the names that a ResourceQuota uses.
-            min_resources={
-                resource: amount
-                for resource, amount in _amounts(spec.get("minResources")).items()
-                if not resource.startswith(("requests.", "limits.", "count/"))
-            },
+            min_resources=stated | {resource: asks[resource] for resource in unreserved},
+            unreserved=unreserved,
             created_at=seconds(meta.get("creationTimestamp")),
             ours=(meta.get("labels") or {}).get("app.kubernetes.io/managed-by") == "airflow-volcano",
             priority_class=spec.get("priorityClassName") or "",
-            task=Identity.from_annotations(
-                {key.removeprefix(PREFIX): value for key, value in annotations if key.startswith(PREFIX)}
-            ),
+            task=Identity.from_annotations(annotations),
         )
 
     @property
@@ -179,9 +186,10 @@ class Node:
     uid: str
     labels: Mapping[str, str] = field(default_factory=dict)
     allocatable: Amounts = field(default_factory=dict)
-    #: Those that keep pods off, as kubectl writes them.
-    taints: tuple[str, ...] = ()
+    #: Those that keep pods off.
+    taints: tuple[Taint, ...] = ()
     not_ready_since: float | None = None
+    cordoned: bool = False
 
     @classmethod
     def of(cls, raw: Mapping[str, Any]) -> Node:
@@ -196,11 +204,17 @@ class Node:
             labels=meta.get("labels") or {},
             allocatable=_amounts((raw.get("status") or {}).get("allocatable")),
             taints=tuple(
-                f"{taint['key']}={taint.get('value', '')}".rstrip("=") + f":{taint['effect']}"
+                Taint(taint["key"], taint.get("value", ""), taint["effect"])
                 for taint in (raw.get("spec") or {}).get("taints") or ()
                 if taint["effect"] != "PreferNoSchedule"
             ),
+            cordoned=bool((raw.get("spec") or {}).get("unschedulable")),
         )
+
+    def suits(self, role: RolePlan) -> bool:
+        """By its selector and its node affinity."""
+        selected = role.node_selector.items() <= self.labels.items()
+        return selected and meets_affinity(self.name, self.labels, role.node_terms)
 
 
 @dataclass(frozen=True, slots=True)
@@ -260,19 +274,14 @@ class Snapshot:
 
     @cached_property
     def asked(self) -> Amounts:
-        """What the smallest gang needs. Empty where only the PodGroup could tell, and there is none."""
-        if self.group:
-            return self.group.min_resources
-        total: dict[str, float] = {}
-        for role in self.job.roles if self.job.min_available >= self.job.size else ():
-            for resource, amount in role.requests.items():
-                total[resource] = total.get(resource, 0) + amount * role.replicas
-        return total
+        """What the smallest gang needs. Its PodGroup may leave out what stands only under `limits`."""
+        stated = self.group.min_resources if self.group else {}
+        return {**stated, **{r: max(n, stated.get(r, 0)) for r, n in self.job.asks.items()}}
 
 
 @dataclass(frozen=True)
 class Pool:
-    """The nodes that one selector matches. Thousands of nodes come in a few shapes."""
+    """The nodes that suit one role. Thousands of nodes come in a few shapes."""
 
     size: int
     shapes: Sequence[tuple[Amounts, int]]
@@ -281,7 +290,7 @@ class Pool:
     @classmethod
     def of(cls, nodes: Sequence[Node]) -> Pool:
         shapes = Counter(frozenset(node.allocatable.items()) for node in nodes)
-        taints = Counter(taint for node in nodes for taint in node.taints)
+        taints = Counter(str(taint) for node in nodes for taint in node.taints)
         return cls(len(nodes), [(dict(shape), count) for shape, count in shapes.items()], taints)
 
     def total(self, resource: str) -> float:
@@ -308,21 +317,24 @@ class Holders:
         reserved: dict[str, float] = {}
         for group in groups:
             for resource, amount in group.min_resources.items() if group.phase == "Inqueue" else ():
-                reserved[resource] = reserved.get(resource, 0) + amount
+                reserved[resource] = reserved.get(resource, 0) + amount - group.unreserved.get(resource, 0)
         return cls(sorted(groups, key=lambda g: (g.phase != "Inqueue", g.created_at or 0, g.name)), reserved)
 
-    def holding(self, resources: Sequence[str]) -> Mapping[str, PodGroup]:
-        """By UID, those that hold any of these, or all if none is named. Every waiting job asks."""
-        if (wanted := frozenset(resources)) not in self._holding:
-            self._holding[wanted] = {
-                group.uid: group
-                for group in self.groups
-                if not wanted or any(map(group.min_resources.get, wanted))
-            }
+    def holding(self, allocated: Amounts) -> Mapping[str, PodGroup]:
+        """By UID, those that hold any of these resources, or all if none is named. Every waiting job asks.
+
+        If they don't account for what the queue has allocated, the running groups of other tools follow.
+        """
+        if (wanted := frozenset(allocated.items())) not in self._holding:
+            groups = [g for g in self.groups if not wanted or any(map(g.min_resources.get, allocated))]
+            running = [group for group in groups if group.phase != "Inqueue"]
+            if any(total > sum(g.min_resources.get(r, 0) for g in running) for r, total in wanted):
+                groups += [group for group in self.groups if group.phase != "Inqueue" and not group.task]
+            self._holding[wanted] = {group.uid: group for group in groups}
         return self._holding[wanted]
 
     @cached_property
-    def _holding(self) -> dict[frozenset[str], dict[str, PodGroup]]:
+    def _holding(self) -> dict[frozenset[tuple[str, float]], dict[str, PodGroup]]:
         return {}
 
 
@@ -336,12 +348,13 @@ class ClusterState:
     #: Set if `groups` has those of one namespace alone.
     only_namespace: str | None = None
 
-    def pool(self, selector: Mapping[str, str]) -> Pool | None:
+    def pool(self, role: RolePlan | None = None) -> Pool | None:
+        """Without a role, all nodes."""
         if self.nodes is None:
             return None
-        wanted = frozenset(selector.items())
+        wanted = repr((role.node_selector, role.node_terms)) if role else ""
         if wanted not in self._pools:
-            self._pools[wanted] = Pool.of([node for node in self.nodes if wanted <= node.labels.items()])
+            self._pools[wanted] = Pool.of([node for node in self.nodes if role is None or node.suits(role)])
         return self._pools[wanted]
 
     def without(self, nodes: Collection[str]) -> ClusterState:
@@ -353,7 +366,7 @@ class ClusterState:
         return self._holders.get(queue) or Holders((), {})
 
     @cached_property
-    def _pools(self) -> dict[frozenset[tuple[str, str]], Pool]:
+    def _pools(self) -> dict[str, Pool]:
         return {}
 
     @cached_property

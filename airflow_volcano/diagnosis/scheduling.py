@@ -72,16 +72,19 @@ def why_not_placed(snapshot: Snapshot, cluster: ClusterState, queued: Sequence[P
     # A claim takes a moment to be provisioned, and a restarted gang to get its own nodes back.
     if (code in ("", "volume-unavailable") or snapshot.roster.replaced) and not snapshot.settled:
         return None
-    if cause := capacity.beyond_cluster(snapshot, cluster):
+    # Volcano admits a gang of any size whose GPUs stand only under `limits`.
+    if cause := capacity.beyond_queue(snapshot) or capacity.beyond_cluster(snapshot, cluster):
         return cause
     said = _scheduler_says(pod)
     pods = f"{len(queued):,} of the job's {job.size:,} pods" if len(queued) < job.size else "the job's pods"
     role = next((role for role in job.roles if role.name == pod.role), None)
-    pool = cluster.pool(role.node_selector if role else {})
+    pool = cluster.pool(role)
     # Room is checked before taints, so a GPU job without a toleration also hears that CPU nodes lack GPUs.
     tainted = sum(map(int, _TAINTED.findall(pod.unschedulable)))
-    if code == "cluster-full" and role and pool and 0 < pool.large_enough(role.requests) <= tainted:
-        code = "untolerated-taint"
+    if code == "cluster-full" and role and pool and tainted:
+        needed = role.replicas if job.min_available >= job.size else 1
+        if pool.large_enough(role.requests) and capacity.room(role, pool, without=tainted) < needed:
+            code = "untolerated-taint"
     match code:
         case "cluster-full" if "In hyperNode" in pod.unschedulable:
             return _no_hypernode(snapshot, said)

@@ -187,6 +187,8 @@ def _stuck_on_node(pod: Pod, snapshot: Snapshot) -> Cause | None:
         remedy = "If this lasts, have the node's network plugin and free addresses checked."
         return Cause("container-error", "The node can't set the pod up", said, remedy)
     remedy = "Check that the volume exists, and that no pod on another node holds it."
+    if "Multi-Attach" in event.message:
+        remedy += " Kubernetes takes it from a lost node about 6 minutes after the pod there is gone."
     return Cause("volume-unavailable", "The node can't mount a volume", said, remedy, key="mount")
 
 

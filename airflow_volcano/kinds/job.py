@@ -2,26 +2,49 @@
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
+
+import msgspec
 
 from airflow_volcano.kinds.pods import Pod, seconds
 from airflow_volcano.kinds.roster import Member, Roster
 from airflow_volcano.spec import Obj
+from airflow_volcano.spec.accelerators import Accelerators
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import PREFIX, Identity, stamp
+from airflow_volcano.spec.parse.merge import merge
+from airflow_volcano.spec.pods.additions import keep_autoscalers_off
+from airflow_volcano.spec.pods.node_rules import required_terms
 from airflow_volcano.spec.pods.requests import pod_requests
 from airflow_volcano.spec.request import Cluster, JobRequest
 
+T = TypeVar("T")
 MOST_PODS_FOLLOWED = 16
+#: Annotations. The first has each role's accelerators, where their names in its requests don't tell.
+#: The second has what the gang asks for. It reaches the PodGroup, whose own sum omits `limits`.
+ACCELERATORS, ASKS = "accelerators", "asks"
 
 
 def annotations_of(raw: Mapping[str, Any]) -> dict[str, str]:
     """An object's annotations that are ours, without their prefix."""
     annotations = raw["metadata"].get("annotations") or {}
     return {key[len(PREFIX) :]: text for key, text in annotations.items() if key.startswith(PREFIX)}
+
+
+def note_amounts(job: Obj, annotation: str, amounts: Mapping[str, object]) -> None:
+    job["metadata"]["annotations"][PREFIX + annotation] = json.dumps(amounts, separators=(",", ":"))
+
+
+def noted_amounts(annotations: Mapping[str, str], annotation: str, shape: type[T]) -> T | None:
+    """None too for one that somebody has edited into another shape."""
+    try:
+        return msgspec.json.decode(annotations.get(annotation, ""), type=shape)
+    except msgspec.DecodeError:
+        return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,12 +85,19 @@ class RolePlan:
     #: What one pod asks of its node, in cores, bytes and pieces.
     requests: Mapping[str, float] = field(default_factory=dict)
     node_selector: Mapping[str, str] = field(default_factory=dict)
+    #: The terms of its required node affinity.
+    node_terms: Sequence[Obj] = ()
 
     @classmethod
     def of(cls, name: str, replicas: int, template: Mapping[str, Any]) -> RolePlan:
         spec = template.get("spec") or {}
         requests = {resource: float(amount) for resource, amount in pod_requests(spec).items()}
-        return cls(name, replicas, requests, spec.get("nodeSelector") or {})
+        return cls(name, replicas, requests, spec.get("nodeSelector") or {}, required_terms(spec))
+
+    @property
+    def stored(self) -> Obj:
+        """For an annotation. A triggerer of an earlier release refuses any other field."""
+        return {name: getattr(self, name) for name in ("name", "replicas", "requests", "node_selector")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,6 +210,23 @@ class Job(ABC):
             for container in (*template["spec"].get("initContainers", ()), *template["spec"]["containers"]):
                 yield container.setdefault("env", []), ()
 
+    @classmethod
+    def pod_specs(cls, bundle: Bundle) -> list[Obj]:
+        """Each role's pod with what it inherits, to be read and not changed."""
+        own = [template.get("spec", {}) for template in cls.pod_templates(bundle.job)]
+        return list(map(merge, bundle.inherited, own)) if bundle.inherited else own
+
+    @classmethod
+    def add_resources(cls, bundle: Bundle, role: str, resources: Obj) -> None:
+        """To the first container of that role."""
+        names = [each.name for each in cls.unsent(bundle.job).roles]
+        container = cls.pod_templates(bundle.job)[names.index(role)]["spec"]["containers"][0]
+        container["resources"] = merge(container.get("resources", {}), resources)
+
+    @staticmethod  # noqa: B027
+    def use_accelerators(bundle: Bundle, accelerators: Accelerators) -> None:
+        """Tell the job's program how many it has, unless its controller does."""
+
     @staticmethod
     def reuse_claims(job: Obj, earlier: Obj) -> list[str]:
         """Make `job` mount the claims that the controller made for `earlier`, and give their names."""
@@ -209,6 +256,8 @@ class Job(ABC):
             name_room=cls.name_room(bundle.job),
         )
         cls.finalize(bundle.job, short_lived=short_lived)
+        for template in cls.pod_templates(bundle.job):
+            keep_autoscalers_off(template)
         return bundle
 
     @classmethod
@@ -240,6 +289,23 @@ class Job(ABC):
     @property
     def size(self) -> int:
         return sum(role.replicas for role in self.roles)
+
+    @property
+    def asks(self) -> dict[str, float]:
+        """The least that any gang of `min_available` pods requests, of each resource."""
+        total = {}
+        for resource in dict.fromkeys(resource for role in self.roles for resource in role.requests):
+            left, amount = self.min_available, 0.0
+            for each, replicas in sorted((r.requests.get(resource, 0), r.replicas) for r in self.roles):
+                amount, left = amount + each * min(replicas, left), max(left - replicas, 0)
+            total[resource] = round(amount, 3)
+        return {resource: amount for resource, amount in total.items() if amount}
+
+    @property
+    def accelerators(self) -> dict[str, dict[str, float]]:
+        """Those of one pod of each role, by their names."""
+        noted = noted_amounts(self.annotations, ACCELERATORS, dict[str, dict[str, float]])
+        return noted or {role.name: Accelerators().among(role.requests) for role in self.roles}
 
     @property
     @abstractmethod

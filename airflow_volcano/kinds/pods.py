@@ -140,6 +140,8 @@ class Pod:
     expendable: bool = False
     #: It has an emptyDir of its own on the node's disk, with no limit.
     has_scratch_disk: bool = False
+    #: The PersistentVolumeClaims that it mounts.
+    claims: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, raw: Mapping[str, Any], role_label: str = "") -> Pod:
@@ -187,6 +189,11 @@ class Pod:
             node_silent_since=seconds(ready.get("lastTransitionTime")) if silent and node else None,
             containers=_containers(spec, status, tags),
             has_scratch_disk=any(map(_is_scratch_disk, spec.get("volumes") or ())),
+            claims=tuple(
+                claim["claimName"]
+                for volume in spec.get("volumes") or ()
+                if (claim := volume.get("persistentVolumeClaim"))
+            ),
         )
 
     @property

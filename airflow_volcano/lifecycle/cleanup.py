@@ -9,7 +9,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from airflow_volcano.cluster.client import Client
-from airflow_volcano.cluster.resources import POD_GROUPS, PODS, Resource
+from airflow_volcano.cluster.resources import CLAIMS, POD_GROUPS, PODS, Resource
 from airflow_volcano.diagnosis.wording import some
 from airflow_volcano.errors import (
     ConflictError,
@@ -79,12 +79,12 @@ async def remove(
     # A controller that has yet to hear of the delete may still add a pod or a PodGroup.
     await asyncio.sleep(RECHECK_SECONDS)
     stranded |= await _await_removal(client, ref, lost_nodes)
-    if stranded:
-        fate = "deleted by force, to free the name" if ref.fixed_name else "not waited for"
+    fates = {name: await _leave_or_force(client, ref, pod) for name, pod in sorted(stranded.items())}
+    for fate in dict.fromkeys(fates.values()):
+        names = some([name for name in fates if fates[name] == fate])
         emit(
             warning(
-                f"Pods on a lost node were {fate}: {some(sorted(stranded))}. "
-                "If the node is only cut off, they may still run."
+                f"Pods on a lost node were {fate}: {names}. If the node is only cut off, they may still run."
             )
         )
     return None
@@ -138,16 +138,16 @@ async def bring_to_rest(
     return "Its controller did not stop its pods."
 
 
-async def _await_removal(client: Client, ref: JobRef, lost_nodes: Collection[str]) -> set[str]:
+async def _await_removal(client: Client, ref: JobRef, lost_nodes: Collection[str]) -> dict[str, Pod]:
     """Wait for a deleted job's pods to go, then delete its PodGroups. Returns the pods on lost nodes."""
-    stranded: set[str] = set()
+    stranded: dict[str, Pod] = {}
     async for spent in rounds(math.inf, longest_pause=1):
         held = (ref.workload.has_finalizer or ref.fixed_name) and await read_job(client, ref)
         pods = await pods_of(client, ref)
         left = awaited(pods, lost_nodes)
         going = {pod.uid for pod in left}
         for pod in (pod for pod in pods if pod.uid not in going):
-            stranded.add(pod.name)
+            stranded[pod.name] = pod
             if ref.fixed_name:
                 await _delete_by_force(client, ref.namespace, pod)
         if not (left or held):
@@ -158,6 +158,29 @@ async def _await_removal(client: Client, ref: JobRef, lost_nodes: Collection[str
     if not left:
         raise VolcanoError("It was deleted, but its finalizer holds it. Is its controller running?")
     raise StuckError(f"It was deleted, but {left[0].name} is still there, on node {left[0].node or 'none'}.")
+
+
+async def _leave_or_force(client: Client, ref: JobRef, pod: Pod) -> str:
+    """A volume stays attached to a lost node while a pod there seems to run. Returns the pod's fate."""
+    if ref.fixed_name:
+        return "deleted by force, to free the name"
+    if not any([await _is_for_one_node(client, ref.namespace, claim) for claim in pod.claims]):
+        return "not waited for"
+    try:
+        await _delete_by_force(client, ref.namespace, pod)
+    except ForbiddenError:
+        return "left with their volumes, which no other node can mount, for lack of the right to delete pods"
+    return "deleted by force, to free their volumes"
+
+
+async def _is_for_one_node(client: Client, namespace: str, claim: str) -> bool:
+    try:
+        found = await client.get(CLAIMS, namespace, claim)
+    except ForbiddenError:
+        return True  # Most are.
+    return found is not None and not any(
+        mode.endswith("Many") for mode in found["spec"].get("accessModes", ())
+    )
 
 
 async def _delete_by_force(client: Client, namespace: str, pod: Pod) -> None:

@@ -18,6 +18,7 @@ from airflow_volcano.diagnosis.cause import Fault
 from airflow_volcano.diagnosis.wording import duration
 from airflow_volcano.kinds.job import Job, Verdict
 from airflow_volcano.kinds.roster import Member
+from airflow_volcano.spec.accelerators import Accelerators
 
 ANNOTATION = "history"
 MOST_FAILED_PODS = 20
@@ -34,6 +35,22 @@ class Restart:
     fault: Fault | None = None
     #: How long the gang did not run. None until it runs again.
     down_seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """What a job's pods held of their nodes: `cpu`, and each accelerator by its name."""
+
+    #: Each amount times the seconds for which it was held, up to `until`.
+    seconds: dict[str, float] = field(default_factory=dict)
+    until: float = 0
+    #: What they still held at that time.
+    holding: dict[str, float] = field(default_factory=dict)
+
+    def up_to(self, end: float | None) -> dict[str, float]:
+        more = _between(self.until, end)
+        names = self.seconds | self.holding
+        return {name: self.seconds.get(name, 0) + self.holding.get(name, 0) * more for name in names}
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +77,8 @@ class Submission:
     #: How it ended: `completed`, or a cause's code. Empty until then.
     code: str = ""
     fault: Fault | None = None
+    #: None where an earlier release followed the job to its end.
+    held: Held | None = None
 
     @property
     def had_no_room(self) -> bool:
@@ -75,9 +94,20 @@ class Submission:
         return _between(self.started_at, self.ended_at)
 
     @property
+    def held_seconds(self) -> dict[str, float]:
+        """As `Held.seconds`, up to its end."""
+        if self.held:
+            return self.held.up_to(self.ended_at)
+        amounts = {"cpu": self.requests.get("cpu", 0), **Accelerators().among(self.requests)}
+        return {name: n * max(self.run_seconds - self.restart_seconds, 0) for name, n in amounts.items()}
+
+    @property
+    def accelerator_seconds(self) -> dict[str, float]:
+        return {name: seconds for name, seconds in self.held_seconds.items() if name != "cpu"}
+
+    @property
     def gpu_seconds(self) -> float:
-        gpus = sum(amount for resource, amount in self.requests.items() if resource.endswith("/gpu"))
-        return gpus * max(self.run_seconds - self.restart_seconds, 0)
+        return sum(self.accelerator_seconds.values())
 
 
 @dataclass(frozen=True, slots=True)

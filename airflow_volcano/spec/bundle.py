@@ -37,6 +37,12 @@ class Bundle:
     derived_names: tuple[str, ...] = ()
     #: The container that does the work, if the others in its pod only serve it.
     main_container: str | None = None
+    #: The roles whose resources come from what they inherit alone.
+    fixed_roles: tuple[str, ...] = ()
+    #: The `framework` that its pods were set up for.
+    framework: str | None = None
+    #: The site's own names of accelerators.
+    accelerator_names: tuple[str, ...] = ()
 
     @classmethod
     def of(

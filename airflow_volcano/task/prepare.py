@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from airflow_volcano.errors import SpecError
@@ -47,7 +48,7 @@ def prepare(operator: Any, hook: VolcanoHook, context: Any, history: Sequence[Su
     bundle.job["metadata"]["annotations"][PREFIX + ON_FINISH] = finish_action(operator.on_finish_action)
     if finish_action(operator.on_kill_action) == "keep_job":
         bundle.job["metadata"]["annotations"][PREFIX + OUTLIVES_TASK] = "true"
-    return bundle
+    return replace(bundle, accelerator_names=tuple(setting("accelerators").replace(",", " ").split()))
 
 
 def _identity(operator: Any, context: Any) -> Identity:

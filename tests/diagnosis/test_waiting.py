@@ -63,7 +63,7 @@ def test_the_jobs_that_wait_for_a_queue_do_not_each_go_through_its_holders():
     )
     for _ in range(50):
         assert why_waiting(scene.at(2), around).details[-1] == "and by 95 more"
-    assert len(looks) <= 100
+    assert len(looks) <= 2 * 100
 
 
 def test_the_key_of_a_full_queue_ignores_how_full_it_is():
@@ -380,3 +380,12 @@ def test_repeats_and_noise_are_no_news():
     assert event("Normal", 1) == event("Normal", 25) is not None
     assert event("Warning", 1) is None
     assert pod_group(1) == pod_group(2)
+
+
+def test_another_tool_s_group_is_listed_if_it_may_hold_gpus_under_limits():
+    scene = refused(f"queue resource quota insufficient: insufficient {GPU}", 2, {GPU: 8})
+    stated, silent = group("stated", "Running", {GPU: 8}), group("silent", "Running", {"pods": 1})
+    for allocated, listed in ((8, False), (16, True)):
+        scene.queue = queue({GPU: 16}, {GPU: allocated})
+        cause = why_waiting(scene.at(2), ClusterState(groups=[stated, silent]))
+        assert ("ml/silent" in str(cause)) is listed

@@ -85,6 +85,15 @@ def test_a_job_runs_in_its_queue_with_its_log_and_leaves_nothing(start, small_qu
     assert left() == []
 
 
+@pytest.mark.parametrize("kind", ["rayjob", "trainjob"], indirect=True)
+def test_pods_that_request_nothing_are_given_a_request(kind, cluster, namespace):
+    task = kind.start(FOREVER, deferrable=True, container_resources=None)
+    task.wait_for("] up")
+    pods = cluster.list("pods", namespace)
+    task.kill()
+    assert all(pod["spec"]["containers"][0]["resources"]["requests"] for pod in pods)
+
+
 def test_a_failure_is_reported_and_leaves_nothing(start, left):
     error = start("exit 3").failure()
     assert "code 3" in str(error)

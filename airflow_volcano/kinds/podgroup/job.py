@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from airflow_volcano.kinds.job import Job, RolePlan, Tolerance, Verdict, annotations_of
@@ -46,7 +46,7 @@ class BareGroup(Job):
             }
         annotations = {
             **identity.annotations,
-            f"{PREFIX}roles": json.dumps([asdict(r) for r in roles[:MOST_ROLES]]),
+            f"{PREFIX}roles": json.dumps([r.stored for r in roles[:MOST_ROLES]]),
         }
         metadata = {
             "name": name,

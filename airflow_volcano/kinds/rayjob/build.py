@@ -37,6 +37,7 @@ _SUBMITTER_RESOURCES = {
 }
 #: The fields of a Ray container that make no sense for a client of Ray.
 _OF_A_SERVER = ("command", "args", "ports", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe")
+_FROM_THE_HEAD = ("image", "imagePullPolicy", "imagePullSecrets", "securityContext")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,11 +58,16 @@ def build_spec(request: RayRequest, findings: Findings) -> Obj:
         raise SpecError(*dict.fromkeys([*findings.problems, *error.problems])) from None
 
 
-def submitter_template(template: Obj) -> Obj:
-    """A small pod that runs `ray job submit` with the image, variables and volumes of `template`."""
-    template = deepcopy(template)
+def submitter_template(template: Obj, head: Obj) -> Obj:
+    """A small pod that runs `ray job submit`, with the variables and volumes of `template`.
+
+    It has the image of the head, and its security context, without which the namespace may refuse it.
+    """
+    template, head = deepcopy(template), deepcopy(head["spec"])
     pod = template["spec"]
+    pod |= {key: value for key, value in head.items() if key in _FROM_THE_HEAD}
     container = {key: value for key, value in pod["containers"][0].items() if key not in _OF_A_SERVER}
+    container |= {key: value for key, value in head["containers"][0].items() if key in _FROM_THE_HEAD}
     container |= {"name": SUBMITTER_CONTAINER, "resources": deepcopy(_SUBMITTER_RESOURCES)}
     # Any other container would keep the submitter's Job from completing.
     pod |= {"containers": [container], "restartPolicy": "Never"}
@@ -100,14 +106,10 @@ def _build(request: RayRequest, findings: Findings) -> Obj:
     if ceilings:
         cluster["enableInTreeAutoscaling"] = True
 
-    submitter = submitter_template(_base_first(shared))
-    head_pod = cluster["headGroupSpec"]["template"]["spec"]
-    image = head_pod["containers"][0].get("image")
-    if "imagePullSecrets" in head_pod:
-        submitter["spec"]["imagePullSecrets"] = deepcopy(head_pod["imagePullSecrets"])
+    submitter = submitter_template(_base_first(shared), cluster["headGroupSpec"]["template"])
+    image = submitter["spec"]["containers"][0].get("image")
     if not image:
         problems.append("image: name an image that has Ray in it, such as rayproject/ray:2.61.0")
-    submitter["spec"]["containers"][0]["image"] = image
     cluster |= _by_version(request.ray_version, image or "", problems)
     spec = {"entrypoint": request.entrypoint, "rayClusterSpec": cluster, "submitterPodTemplate": submitter}
     if request.runtime_env is not None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
 from typing import Any
 
 from airflow_volcano.kinds.rayjob.build import (
@@ -61,7 +60,7 @@ def compose(request: RayRequest) -> Bundle:
     if has_submitter_pod(spec) and "submitterPodTemplate" not in spec:
         # KubeRay's own would bear none of our labels.
         head = spec["rayClusterSpec"]["headGroupSpec"]["template"]
-        spec["submitterPodTemplate"] = submitter_template(_image_only(head))
+        spec["submitterPodTemplate"] = submitter_template({"spec": {"containers": [{}]}}, head)
         tag(spec["submitterPodTemplate"], placement.metadata)
     findings.notes.extend(_fill_omissions(job))
     return Bundle(job, bundle.companions, tuple(dict.fromkeys(findings.notes)), derived_names=_DERIVED_NAMES)
@@ -206,10 +205,3 @@ def _fill_omissions(job: Obj) -> Iterator[str]:
             template["spec"].setdefault("restartPolicy", "Never")
             # Before 1.5, KubeRay leaves it without a role.
             tag(template, {"annotations": {"volcano.sh/task-spec": SUBMITTER}})
-
-
-def _image_only(head: Obj) -> Obj:
-    pod = deepcopy(head["spec"])
-    container = {key: value for key, value in pod["containers"][0].items() if key.startswith("image")}
-    secrets = {key: value for key, value in pod.items() if key == "imagePullSecrets"}
-    return {"spec": {**secrets, "containers": [container]}}

@@ -14,6 +14,7 @@ from airflow_volcano.kinds.trainjob import manifest, patches
 from airflow_volcano.kinds.trainjob.runtimes import NODE, SWITCHES, Plan
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle
+from airflow_volcano.spec.parse.merge import merge
 from airflow_volcano.spec.request import Cluster, JobRequest, refuse_arguments
 
 
@@ -52,6 +53,11 @@ class TrainJob(DelegatedJob):
         )
         own = {variable["name"] for container in containers for variable in container.get("env", ())}
         yield bundle.job["spec"].setdefault("trainer", {}).setdefault("env", []), own
+
+    @classmethod
+    def add_resources(cls, bundle: Bundle, role: str, resources: Obj) -> None:
+        trainer = bundle.job["spec"].setdefault("trainer", {})
+        trainer["resourcesPerNode"] = merge(trainer.get("resourcesPerNode", {}), resources)
 
     @classmethod
     def of(cls, raw: Mapping[str, Any]) -> TrainJob:

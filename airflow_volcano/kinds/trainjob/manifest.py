@@ -172,7 +172,8 @@ def fit(bundle: Bundle, request: TrainRequest, runtime: Runtime | None, *, takes
         changes = ({"targetJobs": [{"name": role}], **pod} for role, pod in templates.items())
         spec.setdefault("podTemplateOverrides", []).extend(changes)
     tag(job, {"annotations": runtime.plan(trainer, queue).annotations})
-    return Bundle(job, bundle.companions, (*bundle.notes, *notes), tuple(runtime.pods.values()))
+    inherited = tuple(runtime.pods.values())
+    return Bundle(job, bundle.companions, (*bundle.notes, *notes), inherited, fixed_roles=runtime.fixed_roles)
 
 
 def check_arguments(**arguments: Any) -> None:

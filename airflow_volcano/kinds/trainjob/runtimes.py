@@ -71,11 +71,24 @@ class Runtime:
     def node_container(self, role: str) -> Obj:
         return next((c for c in self.pods.get(role, {}).get("containers", ()) if c.get("name") == NODE), {})
 
+    @property
+    def fixed_roles(self) -> tuple[str, ...]:
+        """Those that `resourcesPerNode` doesn't reach, or would rob of their DRA claims."""
+        return tuple(
+            name
+            for name in self.pods
+            if self._policy is None
+            or not (self._is_sized(name) and self.node_container(name))
+            or "claims" in dig(self.node_container(name), "resources")
+        )
+
+    def _is_sized(self, name: str) -> bool:
+        return name == self.leader or (name in self.nodes and self._launcher_trains)
+
     def plan(self, trainer: Obj, queue: str) -> Plan:
         roles = []
         for name, pod in self.pods.items():
-            sized = name == self.leader or (name in self.nodes and self._launcher_trains)
-            if sized and "resourcesPerNode" in trainer:
+            if self._is_sized(name) and "resourcesPerNode" in trainer:
                 pod = merge(pod, {"containers": [{"name": NODE, "resources": trainer["resourcesPerNode"]}]})
             requests = {resource: float(amount) for resource, amount in pod_requests(pod).items()}
             roles.append({"name": name, "replicas": self._count(name, trainer), "requests": requests})

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from airflow_volcano.spec import Obj
+from airflow_volcano.spec.accelerators import Accelerators
 from airflow_volcano.spec.identity import IMPLIED_COMPLETION
-from airflow_volcano.spec.parse.scalars import as_integer
 from airflow_volcano.spec.quoting import listed
 from airflow_volcano.spec.roles import Role
 
@@ -39,6 +40,7 @@ _PYTORCH_PORT = "23456"
 _SSHD = ("sh", "-c", "mkdir -p /run/sshd && exec /usr/sbin/sshd -D -e")
 #: A container that sets one of these has its own plan for the rendezvous.
 _OWN_RENDEZVOUS = frozenset({"PET_RDZV_BACKEND", "PET_RDZV_ENDPOINT", "PET_NODE_RANK", "PET_MASTER_ADDR"})
+_NODE_COUNT = re.compile(r"--nnodes[=\s][\s'\"]*([^\s'\"]+)")
 
 
 def flags_of(spec: Obj, plugin: str) -> dict[str, str]:
@@ -98,6 +100,7 @@ def wire(job: Obj, framework: str) -> list[str]:
         return []
     if framework == "pytorch":
         _wire_torchrun(spec, leader)
+        set_processes(spec, Accelerators())
         return []
     if len(spec["tasks"]) == 1 or "minSuccess" in spec or _decides_completion(spec, leader):
         return []
@@ -120,8 +123,7 @@ def _wire_torchrun(spec: Obj, master: Obj) -> None:
     it. So no pod can be told its node rank, and the nodes meet in a c10d rendezvous instead. That ranks
     them by the address that each gives.
     """
-    worker = task_for(spec, "pytorch", "worker")
-    tasks = [master] if worker is None or worker is master else [master, worker]
+    tasks = _ranks(spec)
     nodes = sum(task["replicas"] for task in tasks)
     port = flags_of(spec, "pytorch").get("port", _PYTORCH_PORT)
     pod = master.get("template", {}).get("spec", {})
@@ -132,8 +134,6 @@ def _wire_torchrun(spec: Obj, master: Obj) -> None:
             env = container.setdefault("env", [])
             own = {variable.get("name") for variable in env}
             wanted: Obj = {"PET_NNODES": str(nodes)}
-            if gpus := _gpus(container):
-                wanted["PET_NPROC_PER_NODE"] = str(gpus)
             if nodes > 1 and not own & _OWN_RENDEZVOUS:
                 wanted |= {
                     "VC_JOB_NAME": {"fieldRef": {"fieldPath": "metadata.labels['volcano.sh/job-name']"}},
@@ -153,6 +153,42 @@ def _wire_torchrun(spec: Obj, master: Obj) -> None:
             )
 
 
-def _gpus(container: Obj) -> int:
-    limits = container.get("resources", {}).get("limits", {})
-    return sum(as_integer(amount) or 0 for resource, amount in limits.items() if resource.endswith("/gpu"))
+def set_processes(spec: Obj, accelerators: Accelerators) -> None:
+    """One process of torchrun for each accelerator. A count that is there already stands."""
+    for pod in (task["template"]["spec"] for task in _ranks(spec)):
+        for container in pod["containers"]:
+            is_set = any(
+                variable.get("name") == "PET_NPROC_PER_NODE" for variable in container.get("env", ())
+            )
+            if not is_set and (count := accelerators.of_container(pod, container)):
+                container.setdefault("env", []).append({"name": "PET_NPROC_PER_NODE", "value": str(count)})
+
+
+def rendezvous_problems(spec: Obj) -> Iterator[str]:
+    """Pods that start before torchrun has enough of them only wait, and then time out."""
+    tasks, gang = _ranks(spec), spec.get("minAvailable", 0)
+    # Pods that depend on others can't be in the first gang.
+    if gang and not any("dependsOn" in task for task in spec["tasks"]):
+        nodes = sum(task["replicas"] for task in tasks)
+        containers = (c for task in tasks for c in task["template"]["spec"]["containers"])
+        ranges = [least for container in containers if (least := _elastic_minimum(container)) is not None]
+        if gang < (needed := max(ranges, default=nodes)) <= nodes:
+            yield (
+                f"min_available: {gang} pods would start and wait, since PyTorch needs {needed}. Leave it "
+                f'out, or give torchrun an elastic range: env_vars={{"PET_NNODES": "{gang}:{nodes}"}}'
+            )
+
+
+def _elastic_minimum(container: Obj) -> int | None:
+    """The lower end of torchrun's `--nnodes=MIN:MAX`. It is 0 if only the pod can tell it."""
+    flags = _NODE_COUNT.findall(" ".join((*container.get("command", ()), *container.get("args", ()))))
+    variables = (v.get("value", "$") for v in container.get("env", ()) if v.get("name") == "PET_NNODES")
+    text = next(iter(flags), None) or next(variables, "")
+    least, colon, _ = text.partition(":")
+    return (int(least) if least.isdecimal() else 0) if colon or "$" in text else None
+
+
+def _ranks(spec: Obj) -> list[Obj]:
+    """The tasks that run torchrun."""
+    master, worker = leading_task(spec, "pytorch"), task_for(spec, "pytorch", "worker")
+    return [task for task in (master, worker if worker is not master else None) if task]

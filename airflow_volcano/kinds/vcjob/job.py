@@ -10,11 +10,14 @@ from airflow_volcano.kinds.job import Change, Job, RolePlan, Tolerance, Verdict
 from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.roster import FATES, Member, Roster
 from airflow_volcano.kinds.vcjob import manifest
-from airflow_volcano.kinds.vcjob.frameworks import FRAMEWORKS, task_for
+from airflow_volcano.kinds.vcjob.frameworks import FRAMEWORKS, rendezvous_problems, set_processes, task_for
 from airflow_volcano.spec import Obj
+from airflow_volcano.spec.accelerators import Accelerators
 from airflow_volcano.spec.bundle import Bundle
+from airflow_volcano.spec.compose import raise_for
 from airflow_volcano.spec.quantities import parse_duration
 from airflow_volcano.spec.request import Cluster, JobRequest
+from airflow_volcano.spec.schema.shape import Findings
 
 DEFAULT_MAX_RETRY = 3
 #: Removes a finished job whose task never came back for it. Long, since the verdict goes with the job.
@@ -94,7 +97,11 @@ class VcJob(Job):
 
     @classmethod
     def compose(cls, request: JobRequest, cluster: Cluster | None) -> Bundle:
-        return manifest.compose(request)
+        bundle = manifest.compose(request)
+        # Not while the DAG is parsed: the elastic range may be in an argument that is still a template.
+        if bundle.framework == "pytorch":
+            raise_for(Findings(list(rendezvous_problems(bundle.job["spec"]))))
+        return bundle
 
     pod_templates = staticmethod(manifest.pod_templates)
     name_room = staticmethod(manifest.name_room)
@@ -104,6 +111,11 @@ class VcJob(Job):
         manifest.pass_on_priority(job)
         if short_lived:
             job["spec"].setdefault("ttlSecondsAfterFinished", BACKSTOP_TTL_SECONDS)
+
+    @staticmethod
+    def use_accelerators(bundle: Bundle, accelerators: Accelerators) -> None:
+        if bundle.framework == "pytorch":
+            set_processes(bundle.job["spec"], accelerators)
 
     @staticmethod
     def reuse_claims(job: Obj, earlier: Obj) -> list[str]:

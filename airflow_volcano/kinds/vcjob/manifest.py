@@ -89,6 +89,7 @@ def compose(request: JobRequest) -> Bundle:
         tuple(findings.notes),
         derived_names=_derived_names(spec),
         main_container=main,
+        framework=placement.framework,
     )
 
 

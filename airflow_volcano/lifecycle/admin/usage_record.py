@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from airflow_volcano.lifecycle.history import Submission, down_between
 
@@ -24,7 +24,7 @@ class JobFault(Struct, omit_defaults=True, gc=False):
 
 
 class JobUsage(Struct, omit_defaults=True, gc=False):
-    """One job of a try. It held `gpus` and `cpus` from `start` to `end`, save while it restarted."""
+    """One job of a try. On average it held `gpus` and `cpus` from `start` to `end`, restarts aside."""
 
     uid: str
     wait_seconds: float
@@ -39,6 +39,8 @@ class JobUsage(Struct, omit_defaults=True, gc=False):
     faults: tuple[JobFault, ...] = ()
     #: The try ended before this job was seen to end.
     cut_short: bool = False
+    #: The seconds behind `gpus`, by the accelerator's name. Empty in the records of earlier releases.
+    accelerator_seconds: dict[str, float] = field(default_factory=dict)
 
 
 class UsageRecord(Struct, omit_defaults=True, gc=False):
@@ -91,18 +93,19 @@ def essentials(history: Sequence[Submission]) -> tuple[Submission, ...]:
 
 
 def _job_usage(job: Submission, after: Submission | None, *, cut_short: bool) -> JobUsage:
-    end = job.ended_at or 0
+    end, up = job.ended_at or 0, job.run_seconds - job.restart_seconds
     faults = filter(None, (*(restart.fault for restart in job.restarts), job.fault))
     return JobUsage(
         uid=job.uid,
         wait_seconds=round(job.wait_seconds, 1),
         start=round(end - job.run_seconds, 1),
         end=round(end, 1),
-        gpus=sum(amount for resource, amount in job.requests.items() if resource.endswith("/gpu")),
-        cpus=job.requests.get("cpu", 0),
+        gpus=round(job.gpu_seconds / up, 4) if up > 0 else 0,
+        cpus=round(job.held_seconds.get("cpu", 0) / up, 4) if up > 0 else 0,
         restart_seconds=round(job.restart_seconds, 1),
         recovered=after is not None and not job.had_no_room,
         recovery_seconds=round(down_between(job, after), 1) if after else 0,
         faults=tuple(JobFault(each.code, int(each.at or end), each.node, each.bad_nodes) for each in faults),
         cut_short=cut_short,
+        accelerator_seconds={name: round(seconds, 1) for name, seconds in job.accelerator_seconds.items()},
     )

@@ -13,8 +13,12 @@ from airflow_volcano.lifecycle.records import Rules
 
 Limit = tuple[float, Verdict]
 OUT_OF_TIME = Verdict(False, "execution-timeout", "ran out of time")
+#: How long a recovery's job waits for other nodes before it may use a bad one again.
+AVOID_SECONDS = 600
 
-
+_WAITS_FOR_NODES = frozenset(
+    {"cluster-full", "untolerated-taint", "topology-unsatisfied", "volume-unavailable", "unschedulable"}
+)
 _PLACED: tuple[Fate, ...] = ("starting", "running", "succeeded", "failed")
 
 
@@ -71,13 +75,19 @@ class Deadlines:
             summary = f"did not start within {rules.startup_timeout:g} s: {pod.name} is not running"
             yield since + 1 + rules.startup_timeout, Verdict(False, "startup-timeout", summary)
         if rules.avoided and self._cause and not self._placed:
-            no_room = "fits none of the nodes that it may use"
-            if self._cause.code in NOWHERE_TO_FIT:
-                yield 0, Verdict(False, self._cause.code, no_room)
-            # Without the nodes' sizes, a gang that can never fit looks like one that has to wait.
-            elif self._cause.code == "cluster-full" and not self.nodes_are_known:
-                yield (job.created_at or 0) + rules.fault_grace, Verdict(False, NOWHERE_TO_FIT[0], no_room)
+            yield from self._limits_of_avoiding(self._cause.code, roster)
         if self._fault:
             since, cause = self._fault
             grace = 0 if cause.severity == "fatal" and rules.tolerance.fail_fast else rules.fault_grace
             yield since + grace, Verdict(False, cause.code, "can't start its pods")
+
+    def _limits_of_avoiding(self, code: str, roster: Roster) -> Iterator[Limit]:
+        """Our own rule against bad nodes never makes a job wait for ever."""
+        no_room = "fits none of the nodes that it may use"
+        if code in NOWHERE_TO_FIT:
+            yield 0, Verdict(False, code, no_room)
+        # The rule plays no part until the queue has admitted the gang, and its pods ask for nodes.
+        elif code in _WAITS_FOR_NODES and (first := next(iter(roster.members.values()), None)):
+            # Without the nodes' sizes, a gang that can never fit looks like one that has to wait.
+            patience = AVOID_SECONDS if self.nodes_are_known else self._rules.fault_grace
+            yield (first.pod.created_at or 0) + patience, Verdict(False, NOWHERE_TO_FIT[0], no_room)

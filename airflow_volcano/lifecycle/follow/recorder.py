@@ -17,6 +17,7 @@ from airflow_volcano.diagnosis.wording import duration
 from airflow_volcano.errors import ForbiddenError, VolcanoError
 from airflow_volcano.kinds.job import Job, Verdict
 from airflow_volcano.kinds.roster import Member, Roster
+from airflow_volcano.lifecycle.follow.held import HeldCounter
 from airflow_volcano.lifecycle.history import ANNOTATION, MOST_FAILED_PODS, JobRecord, Restart, Submission
 from airflow_volcano.lifecycle.jobs import annotate
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Rules, warning
@@ -35,6 +36,7 @@ class Recorder:
         self.submission = self.record.submission or Submission(
             ref.name, ref.uid, job.created_at, avoided=rules.avoided
         )
+        self._held = HeldCounter(self.submission)
         self._unexplained = False
         self._may_save = rules.owns_job
         self._saved = self._essence(self.record)
@@ -53,6 +55,7 @@ class Recorder:
             running_at=before.running_at or running,
             nodes=tuple(dict.fromkeys((*before.nodes, *placed)))[:MOST_NODES],
             requests=before.requests or _requests(job),
+            held=self._held.count(job, roster, snapshot.now),
         )
         if (
             running
@@ -91,8 +94,15 @@ class Recorder:
         self._close_restart(ended)
         failed = tuple(member.pod.name for member in snapshot.roster.failed[:MOST_FAILED_PODS])
         running_at = self.submission.running_at or ran
+        held = self._held.count(snapshot.job, snapshot.roster, snapshot.now, ended_at=ended)
         self.submission = replace(
-            self.submission, running_at=running_at, ended_at=ended, failed_pods=failed, code=code, fault=fault
+            self.submission,
+            held=held,
+            running_at=running_at,
+            ended_at=ended,
+            failed_pods=failed,
+            code=code,
+            fault=fault,
         )
 
     async def save(self, job: Job, verdict: Verdict | None = None, culprit: Member | None = None) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from airflow_volcano.cluster.client import Client, Obj
-from airflow_volcano.cluster.resources import POD_GROUPS, QUEUES, Resource
+from airflow_volcano.cluster.resources import LIMIT_RANGES, POD_GROUPS, QUEUES, Resource
 from airflow_volcano.diagnosis.wording import counted
 from airflow_volcano.errors import ConflictError, ForbiddenError, JobFailedError, SpecError
 from airflow_volcano.kinds.job import RolePlan
@@ -20,7 +20,6 @@ from airflow_volcano.spec.identity import Identity
 from airflow_volcano.spec.pods.requests import Amounts, pod_requests
 from airflow_volcano.spec.quoting import quoted
 
-LIMIT_RANGES = Resource("v1", "LimitRange")
 RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass")
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from airflow_volcano.diagnosis.wording import duration
-from airflow_volcano.lifecycle.history import recoveries_after
+from airflow_volcano.lifecycle.history import Submission, recoveries_after
 from airflow_volcano.lifecycle.records import Outcome, Rules
 
 #: After a job that ran this long, a fault is a new one, and is recovered at once.
@@ -36,9 +37,8 @@ def decide(outcome: Outcome, rules: Rules) -> Finish | Resubmit:
         return Finish()
     latest = history[-1]
     if latest.had_no_room:
-        return Resubmit(
-            replace(rules, history=history, avoided=latest.avoided[1:]), 0, allowed_again(latest.avoided[0])
-        )
+        rules = replace(rules, history=history, avoided=_bad_nodes(history))
+        return Resubmit(rules, 0, allowed_again(latest.avoided[0]))
     asked = fault.exit_code in rules.recover_on_exit_codes
     if not (fault.recoverable or asked):
         return Finish()
@@ -58,10 +58,20 @@ def decide(outcome: Outcome, rules: Rules) -> Finish | Resubmit:
     at = (latest.ended_at or 0) + pause
     if rules.deadline is not None and at >= rules.deadline:
         return Finish(f"{what}, but execution_timeout leaves no time for another job.")
-    avoided = tuple(dict.fromkeys((*latest.avoided, *fault.bad_nodes)))
     why = f"Recovery {number} of {rules.max_recoveries}: job {latest.name} is replaced by a new one"
     why += f", after a pause of {duration(pause)}, because it ran for less than 5 minutes." if pause else "."
-    return Resubmit(replace(rules, history=history, avoided=avoided), at, why)
+    return Resubmit(replace(rules, history=history, avoided=_bad_nodes(history)), at, why)
+
+
+def _bad_nodes(history: Sequence[Submission]) -> tuple[str, ...]:
+    """The oldest fault's first. One that a job needed no rule against may be open again for the next."""
+    bad: list[str] = []
+    for each in history:
+        blamed = each.fault.bad_nodes if each.fault else ()
+        bad = [node for node in dict.fromkeys((*bad, *each.avoided)) if node not in blamed] + list(blamed)
+        if each.had_no_room:
+            bad.remove(each.avoided[0])
+    return tuple(bad)
 
 
 def allowed_again(node: str) -> str:

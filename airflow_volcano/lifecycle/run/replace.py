@@ -6,14 +6,12 @@ import asyncio
 from contextlib import suppress
 
 from airflow_volcano.cluster.client import Obj
-from airflow_volcano.cluster.resources import Resource
+from airflow_volcano.cluster.resources import CLAIMS, Resource
 from airflow_volcano.cluster.shared import SharedClient
-from airflow_volcano.diagnosis.capacity import beyond_cluster
-from airflow_volcano.diagnosis.evidence import Snapshot
+from airflow_volcano.diagnosis import avoidance
 from airflow_volcano.diagnosis.wording import some
 from airflow_volcano.errors import ForbiddenError, StuckError, VolcanoError
 from airflow_volcano.kinds.job import annotations_of
-from airflow_volcano.kinds.roster import Roster
 from airflow_volcano.lifecycle.cleanup import delete_job, remove
 from airflow_volcano.lifecycle.follow.cluster_state import read_cluster_state
 from airflow_volcano.lifecycle.jobs import superseded
@@ -23,9 +21,7 @@ from airflow_volcano.lifecycle.run.recovery import allowed_again
 from airflow_volcano.lifecycle.run.submit import Submitter
 from airflow_volcano.spec.bundle import OWNED, Bundle
 from airflow_volcano.spec.identity import SpecMatch
-from airflow_volcano.spec.pods.additions import avoid_nodes
-
-_CLAIMS = Resource("v1", "PersistentVolumeClaim")
+from airflow_volcano.spec.pods.node_rules import avoid_nodes
 
 
 class Replacer(Submitter):
@@ -59,7 +55,7 @@ class Replacer(Submitter):
 
     async def _delete_unowned(self, *, keep_claims: bool = False) -> None:
         for obj in self._unowned:
-            if keep_claims and Resource.of(obj) == _CLAIMS:
+            if keep_claims and Resource.of(obj) == CLAIMS:
                 self._emit(warning(f"Claim {obj['metadata']['name']} is kept, with no job to own it."))
                 continue
             await self._client.delete(
@@ -67,16 +63,18 @@ class Replacer(Submitter):
             )
 
     async def _avoid_bad_nodes(self) -> None:
+        if not self.avoided:
+            return
         bundle, cluster = self._bundle, await read_cluster_state(self._shared, self._namespace)
-        gang = Snapshot(self._kind.unsent(bundle.job), Roster())
-
-        def fits(avoided: tuple[str, ...]) -> bool:
-            rest = cluster.without(avoided)
-            return rest.nodes != [] and beyond_cluster(gang, rest) is None
-
-        while self.avoided and not fits(self.avoided) and fits(()):
-            self._emit(warning(allowed_again(self.avoided[0])))
-            self.avoided = self.avoided[1:]
+        job, pods = self._kind.unsent(bundle.job), self._kind.pod_specs(bundle)
+        choice = avoidance.choose(self.avoided, job, pods, cluster.nodes)
+        for node in choice.needed:
+            self._emit(warning(allowed_again(node)))
+        if closed := [node for node in self.avoided if node not in (*choice.avoided, *choice.needed)]:
+            self._emit(
+                Note(f"The new job needs no rule against node {some(closed, 10)}, which can't take it.")
+            )
+        self.avoided = choice.avoided
         if self.avoided:
             self._emit(Note(f"The new job stays off node {some(self.avoided, 10)}."))
             for position, template in enumerate(self._kind.pod_templates(bundle.job)):
@@ -96,7 +94,7 @@ class Replacer(Submitter):
                 warning("The task's arguments have changed since its last job. The new job has today's.")
             )
         for name in self._kind.reuse_claims(self._bundle.job, raw):
-            await self._disown(_CLAIMS, name)
+            await self._disown(CLAIMS, name)
         for obj in (obj for obj in self._bundle.companions if obj["kind"] in OWNED):
             # Without the right to change it, it is made again from the manifest.
             with suppress(ForbiddenError):

@@ -26,7 +26,7 @@ from airflow_volcano.lifecycle.history import JobRecord
 from airflow_volcano.lifecycle.jobs import ADOPTED_BY, annotate, read_roster
 from airflow_volcano.lifecycle.polling import rounds
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
-from airflow_volcano.lifecycle.run import companions
+from airflow_volcano.lifecycle.run import companions, sizing
 from airflow_volcano.lifecycle.run.preflight import check_priority_classes, check_queue
 from airflow_volcano.lifecycle.sweep.leftovers import ON_FINISH, OUTLIVES_TASK
 from airflow_volcano.spec.bundle import Bundle
@@ -90,6 +90,7 @@ class Submitter:
             job = self._kind.unsent(self._bundle.job)
             if not job.queue_is_checked:
                 await check_queue(self._client, job.queue)
+            await sizing.complete(self._client, self._bundle, self._emit)
             # A kill must learn the UID, so it doesn't interrupt the create.
             self._creating = asyncio.create_task(self._create(newcomers))
             ref = self.ref = await asyncio.shield(self._creating)

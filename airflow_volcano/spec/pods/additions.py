@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Collection, Mapping
 
 from airflow_volcano.spec import Obj
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_NO_EVICTION = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
 SHARED_MEMORY = "/dev/shm"
 
 
@@ -39,16 +41,7 @@ def add_shared_memory(pod: Obj) -> None:
             container.setdefault("volumeMounts", []).append({"name": name, "mountPath": SHARED_MEMORY})
 
 
-def avoid_nodes(template: Obj, nodes: Sequence[str], inherited: Obj) -> None:
-    """Terms are alternatives, so each gets the rule. `inherited` is the spec that the template patches."""
-    pod = template.setdefault("spec", {})
-    affinity = pod["affinity"] = deepcopy(inherited.get("affinity", {})) | pod.get("affinity", {})
-    required = affinity.setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})
-    # An empty term of the user's matches no node, and must stay so.
-    terms = [term for term in required.get("nodeSelectorTerms") or () if any(term.values())]
-    if not required.get("nodeSelectorTerms"):
-        terms = required["nodeSelectorTerms"] = [{}]
-    for term in terms:
-        # Kubernetes takes only one value in each rule about a field.
-        rules = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]
-        term["matchFields"] = [*term.get("matchFields", ()), *rules]
+def keep_autoscalers_off(template: Obj) -> None:
+    """To free a node, they would evict a running pod, and so end its gang. The user's own choice stands."""
+    metadata = template.setdefault("metadata", {})
+    metadata["annotations"] = _NO_EVICTION | metadata.get("annotations", {})

@@ -9,6 +9,7 @@ from typing import Any
 from airflow_volcano.spec.quantities import parse_quantity
 
 Amounts = dict[str, Decimal]
+_DEFAULTS = {"requests": ("min", "max", "default", "defaultRequest"), "limits": ("max", "default")}
 
 
 def pod_requests(
@@ -22,7 +23,7 @@ def pod_requests(
     `limit_ranges` are the namespace's LimitRange objects, and `overhead` is the `overhead.podFixed` of
     the pod's RuntimeClass.
     """
-    defaults = _default_requests(limit_ranges)
+    defaults = container_defaults(limit_ranges, "requests")
 
     def requests_of(container: Mapping[str, Any]) -> Amounts:
         resources = container.get("resources") or {}
@@ -44,13 +45,14 @@ def pod_requests(
     return {resource: amount for resource, amount in total.items() if amount}
 
 
-def _default_requests(limit_ranges: Iterable[Mapping[str, Any]]) -> Amounts:
+def container_defaults(limit_ranges: Iterable[Mapping[str, Any]], side: str) -> Amounts:
+    """The `requests` or `limits` that LimitRanges give a container that states none."""
     defaults: Amounts = {}
     for limit_range in limit_ranges:
         own: Amounts = {}
         for item in (limit_range.get("spec") or {}).get("limits") or ():
             if item.get("type") == "Container":
-                for weakest_first in ("min", "max", "default", "defaultRequest"):
+                for weakest_first in _DEFAULTS[side]:
                     own |= _amounts(item.get(weakest_first))
         defaults = own | defaults
     return defaults

@@ -222,3 +222,15 @@ def test_templates_are_rendered_in_groups_too():
     )
     task.render_template_fields({"n": 7})
     assert (task.entrypoint, task.workers[0].replicas) == ("run 7", "7")
+
+
+def test_the_submitter_has_the_heads_security_context():
+    pod = copy.deepcopy(POD)
+    pod["spec"]["securityContext"] = {"runAsNonRoot": True}
+    pod["spec"]["containers"][0]["securityContext"] = {"allowPrivilegeEscalation": False}
+    written = manifest()
+    written["spec"]["rayClusterSpec"]["headGroupSpec"]["template"] = pod
+    for bundle in (compose(written), compose(head={"pod_template": pod})):
+        submitter = bundle.job["spec"]["submitterPodTemplate"]["spec"]
+        assert submitter["securityContext"] == {"runAsNonRoot": True}
+        assert submitter["containers"][0]["securityContext"] == {"allowPrivilegeEscalation": False}

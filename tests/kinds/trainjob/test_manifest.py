@@ -207,3 +207,9 @@ def test_what_the_runtime_or_the_installed_trainer_would_ignore_is_refused(on, a
 def test_a_wrong_argument_is_refused_when_the_dag_is_parsed(arguments, cause):
     with pytest.raises(SpecError, match=cause):
         VolcanoTrainJobOperator(task_id="train", **{"runtime": "plain", **arguments})
+
+
+def test_only_a_runtime_can_size_pods_that_have_claims_or_no_policy():
+    claiming = {"containers": [{"name": "node", "image": "a", "resources": {"claims": [{"name": "gpu"}]}}]}
+    runtimes = (runtime(), runtime(pod=claiming), runtime(mlPolicy=None))
+    assert [compose(each).fixed_roles for each in runtimes] == [(), ("node",), ("node",)]

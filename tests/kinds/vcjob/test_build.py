@@ -1,11 +1,15 @@
 import copy
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 from kubernetes import client as k8s
 
+from airflow_volcano.errors import SpecError
+from airflow_volcano.kinds.vcjob.job import VcJob
 from airflow_volcano.kinds.vcjob.manifest import RESULT_PATH, check_arguments, leader_role, pod_templates
+from airflow_volcano.spec.request import JobRequest
 from airflow_volcano.spec.roles import Role
 from tests.spec.samples import (
     PLAIN,
@@ -123,6 +127,27 @@ def test_pytorch_gives_as_many_ranks_as_replicas(ranks, expected):
     for role in expected:
         assert (env(bundle, role)["PET_NNODES"], env(bundle, role)["PET_NPROC_PER_NODE"]) == (str(ranks), "8")
         assert "policies" not in tasks(bundle)[role]
+
+
+def test_torchrun_starts_a_process_for_each_npu():
+    bundle = built(framework="pytorch", replicas=2, container_resources={"huawei.com/Ascend910": 8})
+    assert env(bundle)["PET_NPROC_PER_NODE"] == "8"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "needed"),
+    [
+        ({}, 8),
+        ({"env_vars": {"PET_NNODES": "4:8"}}, 4),
+        ({"env_vars": {"PET_NNODES": "2:8"}}, None),
+        ({"cmds": ["torchrun", "--nnodes", "1:8", "train.py"]}, None),
+        ({"cmds": ["sh", "-c", 'torchrun --nnodes="$RANGE" train.py']}, None),
+    ],
+)
+def test_a_pytorch_gang_may_start_in_part_only_with_an_elastic_range(arguments, needed):
+    request = JobRequest(image="a", framework="pytorch", replicas=8, min_available=2, **arguments)
+    with pytest.raises(SpecError, match=f"PyTorch needs {needed}") if needed else nullcontext():
+        assert VcJob.compose(request, None).job["spec"]["minAvailable"] == 2
 
 
 def test_torchrun_options_follow_overrides_and_yield_to_the_users_own():

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.tiers("sandbox")
 
 
 @pytest.mark.parametrize("may_read_nodes", [True, False])
-def test_a_lost_node_is_avoided_and_its_pod_is_not_waited_for(
+def test_a_lost_node_is_left_and_its_pod_is_not_waited_for(
     start, sandbox, second_pod, cluster, namespace, proxy, may_read_nodes
 ):
     if not may_read_nodes:
@@ -34,9 +34,26 @@ def test_a_lost_node_is_avoided_and_its_pod_is_not_waited_for(
         "spec"
     ]
     kept_off = {**term, "matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [node]}]}
-    assert next(iter(sent["affinity"]["nodeAffinity"].values()))["nodeSelectorTerms"] == [kept_off, kept_off]
+    # A node that is seen not to be ready needs no rule, and Karpenter would add no node for a pod with one.
+    expected = [term if may_read_nodes else kept_off] * 2
+    assert next(iter(sent["affinity"]["nodeAffinity"].values()))["nodeSelectorTerms"] == expected
     assert cluster.leftovers(namespace) == [f"pods/{pod}"]
     assert "they may still run" in task.log
+
+
+@pytest.mark.parametrize("mode", ["ReadWriteOnce", "ReadWriteMany"])
+def test_a_lost_pod_goes_by_force_if_it_keeps_a_volume_from_the_next_job(
+    start_deferred, sandbox, second_pod, cluster, namespace, mode
+):
+    spec = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": spec}
+    cluster.create(claim, namespace)
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    task = start_deferred(ONCE, max_recoveries=1, volumes=volumes, **GANG)
+    pod, node = second_pod(task)
+    sandbox.disconnect_node(node)
+    task.result()
+    assert cluster.leftovers(namespace) == ([f"pods/{pod}"] if mode == "ReadWriteMany" else [])
 
 
 def test_a_peer_that_dies_first_is_not_blamed_for_a_lost_node(
