@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 
 import psutil
 
-from airflow_volcano.lifecycle.logs.job_logs import SAVE_EVERY
+from airflow_volcano.lifecycle.logs.checkpoint import SAVE_EVERY
 from airflow_volcano.lifecycle.records import plain
 from benchmarks import kubelet
 from benchmarks.task_logs import TaskLogs

@@ -42,7 +42,7 @@ class TaskLogs:
 
     def _look(self):
         if len(self._read) < self._tasks:
-            self._read = dict.fromkeys(self._folder.glob("*/*/*/attempt=*"), 0) | self._read
+            self._read = dict.fromkeys(self._folder.glob("*/*/*/attempt=*.trigger.*"), 0) | self._read
         for path, offset in self._read.items():
             if path.stat().st_size > offset:
                 with path.open("rb") as file:

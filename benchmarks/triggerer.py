@@ -84,6 +84,10 @@ class Triggerer:
                 row |= {"state": "deferred", "try_number": 1, "trigger_id": trigger.lastrowid}
                 columns, values = ", ".join(f'"{name}"' for name in row), ", ".join("?" * len(row))
                 database.execute(f"INSERT INTO task_instance ({columns}) VALUES ({values})", [*row.values()])
+                # The worker's log. Where it is at hand, the trigger knows that the log folder is shared.
+                folder = self.logs / f"run_id={row['run_id']}/task_id=task/map_index={self._deferred}"
+                folder.mkdir(parents=True)
+                (folder / "attempt=1.log").touch()
                 self._deferred += 1
 
     def resumed(self):

@@ -41,7 +41,7 @@ class Cursor:
         end, stamp, run = len(lines), b"", 0
         while end:
             start = lines.rfind(b"\n", 0, end - 1) + 1
-            own = _stamp(lines[start : start + 40])
+            own = stamp_of(lines[start : start + 40])
             if own and stamp and own != stamp:
                 break
             stamp, run, end = stamp or own, run + bool(own), start
@@ -57,11 +57,11 @@ class SkippedTime:
         self.start, self._end = Cursor(cursor.stamp), b""
 
     def note_end(self, lines: bytes) -> None:
-        self._end = self._end or _stamp(lines)
+        self._end = self._end or stamp_of(lines)
 
     def contains(self, line: bytes) -> bool:
         start = nanoseconds(self.start.stamp.encode()) if self.start.stamp else 0
-        stamp = _stamp(line)
+        stamp = stamp_of(line)
         return bool(stamp and self._end) and start < nanoseconds(stamp) < nanoseconds(self._end)
 
 
@@ -103,7 +103,7 @@ class Reading:
             return
         # A progress bar that never ends its line: only its latest state would be shown anyway.
         if (redrawn := self._rest.rfind(b"\r", 0, -1)) > 0:
-            self._rest, self._dropped = _stamp(self._rest) + b" " + self._rest[redrawn + 1 :], 0
+            self._rest, self._dropped = stamp_of(self._rest) + b" " + self._rest[redrawn + 1 :], 0
         self._dropped += max(len(self._rest) - LONGEST_LINE, 0)
         self._rest = self._rest[:LONGEST_LINE]
 
@@ -116,7 +116,7 @@ class Reading:
         start = 0
         while self._anchor is not None and start < len(lines):
             end = lines.index(b"\n", start) + 1
-            stamp = _stamp(lines[start : start + 40])
+            stamp = stamp_of(lines[start : start + 40])
             later_by = nanoseconds(stamp) - self._anchor if stamp else -1
             if not self._left and later_by > 0:
                 self._anchor = None
@@ -143,7 +143,7 @@ def _whole_seconds(stamp: bytes) -> int:
     return int(datetime.fromisoformat(stamp.decode()).timestamp())
 
 
-def _stamp(line: bytes) -> bytes:
+def stamp_of(line: bytes) -> bytes:
     """The kubelet's own complaints come in the stream with no timestamp."""
     word = line[:40].partition(b" ")[0].rstrip(b"\n")
     return word if word[:4].isdigit() and word[10:11] == b"T" else b""

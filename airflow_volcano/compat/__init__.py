@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import glob
 import importlib
 import logging
 import os
 import re
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow import __version__
@@ -162,52 +159,6 @@ def context_of_a_resumed_task() -> Any:
             context = __getattr__("get_current_context")()
             return context if context["ti"].next_method else None
     return None
-
-
-def log_backlog() -> int:
-    """How many bytes of this process's log its supervisor has yet to read. 0 if that is unknown.
-
-    From 3.0 on they go through a socket that the triggerer reads slowly. A write to it blocks every
-    trigger once it is full, and what is unread when a trigger ends never reaches the task's log.
-    """
-    if AIRFLOW >= (3, 0):
-        import fcntl
-        import termios
-
-        import structlog
-
-        try:
-            output = structlog.get_config()["logger_factory"]()._file.fileno()
-            return int.from_bytes(fcntl.ioctl(output, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
-        except (AttributeError, KeyError, TypeError):
-            if is_supervised():
-                _warn_once("structlog's `_file`", "Heavy pod output may lose lines, or slow other triggers.")
-        except (OSError, ValueError):
-            pass  # The log goes to something other than a socket.
-    return 0
-
-
-def trigger_log_pattern(ti: Any) -> Path | None:
-    """Matches the files in which triggerers keep this try's log. None unless those are all there is to it."""
-    if AIRFLOW < (3, 0) or not is_supervised():
-        return None
-    try:
-        from airflow.sdk.log import load_remote_log_handler
-        from airflow.utils.helpers import log_filename_template_renderer
-
-        # Such as CloudWatch's, which sends each record as the supervisor logs it.
-        if getattr(load_remote_log_handler(), "processors", None):
-            return None
-        name = _once(log_filename_template_renderer)(ti=ti)
-    except Exception:
-        return None  # The template may use more of a task instance than a trigger is given.
-    path = Path(__getattr__("conf").get("logging", "base_log_folder"), name)
-    return path.with_name(f"{glob.escape(path.name)}.trigger.*.log")
-
-
-@cache
-def _once(make: Callable[[], Any]) -> Any:
-    return make()
 
 
 def try_id(context: Any) -> str:

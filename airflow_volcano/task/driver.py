@@ -32,6 +32,7 @@ from airflow_volcano.lifecycle.run.recovery import Resubmit, decide
 from airflow_volcano.task.connection import Target, setting
 from airflow_volcano.task.deferral import Deferral, TriggerResult
 from airflow_volcano.task.reporter import Reporter
+from airflow_volcano.task.worker_log import WorkerLog
 from airflow_volcano.timeouts import within
 
 if TYPE_CHECKING:
@@ -205,10 +206,10 @@ class Driver:
     def _follow(self, ref: JobRef, seconds: float) -> Outcome | None:
         """None if a triggerer is to go on."""
         until, client, rules = time.monotonic() + seconds, self.hook.client, self.rules
-        closed = asyncio.Event()
+        closed, log = asyncio.Event(), WorkerLog()
 
         async def attempt() -> Outcome:
-            self._follower = Follower(client, ref, rules, self.emit)
+            self._follower = Follower(client, ref, rules, self.emit, log=log)
             return await follow_to_decision(self._follower, client, ref, rules, self.emit)
 
         async def follow() -> Outcome:
@@ -218,7 +219,10 @@ class Driver:
                 closed.set()
 
         def check() -> None:
-            if self._task.signalled or self._evicted or time.monotonic() >= until:
+            if self._task.signalled or self._evicted:
+                raise _InterruptedError
+            if time.monotonic() >= until:
+                log.expect_upload()
                 raise _InterruptedError
 
         if not seconds:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import gc
+import logging
 import time
+import traceback
 from collections.abc import AsyncIterator, Coroutine, Hashable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import tenacity
@@ -19,7 +21,6 @@ from airflow_volcano.cluster.shared import connect
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.lifecycle.cleanup import finish
 from airflow_volcano.lifecycle.follow.follower import Follower
-from airflow_volcano.lifecycle.logs.pacing import Pacer, flush
 from airflow_volcano.lifecycle.logs.position import UnreadLogs
 from airflow_volcano.lifecycle.records import Emit, Event, JobRef, Outcome, Rules, plain
 from airflow_volcano.lifecycle.run.following import despite_errors, follow_to_decision
@@ -29,7 +30,7 @@ from airflow_volcano.task.deferral import FORMAT, Deferral, FollowError, Trigger
 from airflow_volcano.task.orphans import OrphanScope, Patrol
 from airflow_volcano.task.reporter import Reporter
 from airflow_volcano.triggers.cancellation import is_to_stay
-from airflow_volcano.triggers.log_file import LogFile
+from airflow_volcano.triggers.log import TriggerLog
 
 TOO_OLD = "This triggerer's airflow-provider-volcano is older than the worker's."
 
@@ -58,7 +59,6 @@ class VolcanoJobTrigger(BaseTrigger):
         self.version = version
         self._target: Target | None = None
         self._follower: Follower | None = None
-        self._file: LogFile | None = None
         self._reporter: Reporter | None = None
         self._fired = self._killed = False
 
@@ -90,10 +90,13 @@ class VolcanoJobTrigger(BaseTrigger):
         """`dag.test()` runs a trigger by itself, and gives it no id."""
         return self.trigger_id is not None
 
+    @cached_property
+    def _task_log(self) -> TriggerLog:
+        return TriggerLog(self.task_instance if self._in_triggerer else None, self.log)
+
     async def _await_result(self) -> TriggerResult:
-        file = self._file = LogFile(self.task_instance, self.log)
-        reporter = self._reporter = Reporter(self.task_instance, file)
-        result = TriggerResult()
+        log, result, is_last = self._task_log, TriggerResult(), False
+        reporter = self._reporter = Reporter(self.task_instance, log)
 
         def emit(news: Event) -> None:
             if isinstance(news, UnreadLogs):
@@ -106,19 +109,16 @@ class VolcanoJobTrigger(BaseTrigger):
             patience = min(rules.trigger_patience, float(setting("api_retry_seconds")))
             attempt = partial(self._follow, ref, rules, emit)
             outcome = result.outcome = await despite_errors(attempt, ref, rules, emit, patience)
-            if isinstance(decide(outcome, rules), Resubmit):
-                await file.keep_copy(f"job-{len(rules.history) + 1}")
+            is_last = not isinstance(decide(outcome, rules), Resubmit)
         except Exception as error:
             # A worker may get further, such as with a connection that only its team can see.
             if not isinstance(error, VolcanoError):
-                self.log.exception("Following job %s failed", self.job.get("name"))
+                log.log(logging.ERROR, "Following the job failed.\n%s", traceback.format_exc())
             result.error = FollowError(str(error) or repr(error))
         finally:
             reporter.stop()
         await reporter.hand_over()
-        await file.flush()
-        if self._follower and self._follower.has_logged and not file.is_open:
-            await flush(compat.log_backlog)
+        await log.hand_over(defers_again=not is_last)
         return result
 
     @property
@@ -130,8 +130,7 @@ class VolcanoJobTrigger(BaseTrigger):
     async def _follow(self, ref: JobRef, rules: Rules, emit: Emit) -> Outcome:
         self._target = await self._look_up()
         async with connect(self._target.access) as client:
-            pacer = Pacer(compat.log_backlog, self._file)
-            self._follower = Follower(client, ref, rules, emit, shared=True, pacer=pacer)
+            self._follower = Follower(client, ref, rules, emit, shared=True, log=self._task_log)
             with self._patrol(OrphanScope(client.access, ref.namespace, ref.kind), rules):
                 return await follow_to_decision(self._follower, client, ref, rules, emit)
 
@@ -160,11 +159,10 @@ class VolcanoJobTrigger(BaseTrigger):
             if may_be_killed and not self._fired and self.rules.get("delete_on_kill"):
                 await self._delete_if_killed()
         finally:
-            if self._file:
-                await self._file.close()
+            await self._task_log.close(may_return=not (self._fired or self._killed))
 
     async def _delete_if_killed(self) -> None:
-        ti, ref, rules = self.task_instance, self._deferral.job, self._deferral.rules
+        ti, ref, rules, log = self.task_instance, self._deferral.job, self._deferral.rules, self._task_log
         if self._follower and self._follower.kept_on_kill:
             return
         try:
@@ -174,9 +172,8 @@ class VolcanoJobTrigger(BaseTrigger):
                 return
             target = self._target or await self._look_up()
         except Exception as error:
-            self.log.warning("Job %s is left running: it is unknown whether its task is over. %r", ref, error)
+            log.warning("Job %s is left running: it is unknown whether its task is over. %r", ref, error)
             return
-        log = self._file or self.log
         reporter = self._reporter or Reporter(ti, log)
         async with connect(target.access) as client:
             if await is_to_stay(client, ref, rules, state):
@@ -184,7 +181,11 @@ class VolcanoJobTrigger(BaseTrigger):
                 await reporter.killed()
                 return
             log.info("The task was stopped. Deleting %s.", ref.title)
-            await asyncio.gather(finish(client, ref, reporter.emit, delete=True), reporter.killed())
+            deleting = asyncio.create_task(finish(client, ref, reporter.emit, delete=True))
+            try:
+                await reporter.killed()
+            finally:
+                await deleting
 
 
 @cache

@@ -13,7 +13,7 @@ from tests.rig.jobs import FOREVER, role, vcjob
         ({"watch": True}, "so it is read every"),
         ({"path": "/events$"}, "Without events"),
         ({"path": "/queues"}, "Without queues"),
-        ({"path": "/log$"}, "logs are left out"),
+        ({"path": "/log$"}, "logs can't be read"),
         ({"method": "PATCH"}, "the log will start over"),
     ],
     ids=["watch", "events", "queues", "logs", "patch"],

@@ -3,8 +3,6 @@
 import importlib
 import inspect
 import re
-import subprocess
-import sys
 from operator import attrgetter
 from pathlib import Path
 
@@ -23,19 +21,6 @@ def runner(caplog):
     caplog.set_level("WARNING", "airflow_volcano")
     compat._warn_once.cache_clear()
     return importlib.import_module("airflow.sdk.execution_time.task_runner")
-
-
-UNREAD_LOG = """
-import socket, structlog
-from airflow.sdk.log import configure_logging
-from airflow_volcano import compat
-
-ours, supervisors = socket.socketpair()
-configure_logging(json_output=True, output=ours.makefile("wb", buffering=0), sending_to_supervisor=True)
-before = compat.log_backlog()
-structlog.get_logger().critical("x" * 1000)
-assert compat.log_backlog() >= before + 1000
-"""
 
 
 def test_our_names_are_those_that_airflows_own_compat_package_gives():
@@ -67,29 +52,6 @@ def test_without_supervisor_comms_one_warning_says_what_is_lost(runner, monkeypa
     (warning,) = caplog.messages
     assert "SUPERVISOR_COMMS" in warning
     assert "tab is not updated" in warning
-
-
-@airflow_3
-@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux counts a socket's unread bytes")
-def test_structlogs_file_still_shows_the_unread_log_of_a_supervised_process():
-    done = subprocess.run([sys.executable, "-c", UNREAD_LOG], capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-
-
-@airflow_3
-def test_without_structlogs_file_one_warning_says_what_is_lost(runner, monkeypatch, caplog):
-    import structlog
-
-    monkeypatch.setattr(runner, "SUPERVISOR_COMMS", object(), raising=False)
-    before = structlog.get_config()["logger_factory"]
-    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
-    try:
-        assert (compat.log_backlog(), compat.log_backlog()) == (0, 0)
-    finally:
-        structlog.configure(logger_factory=before)
-    (warning,) = caplog.messages
-    assert "`_file`" in warning
-    assert "may lose lines" in warning
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 
 from airflow_volcano import VolcanoJobOperator
 from airflow_volcano.lifecycle.history import JobRecord
-from airflow_volcano.lifecycle.logs.job_logs import LogPosition
+from airflow_volcano.lifecycle.logs.position import LogPosition
 from airflow_volcano.lifecycle.records import JobRef, OnFinish, Outcome, Rules, plain
 from airflow_volcano.task.deferral import FORMAT
 from tests.rig.cluster import wait_until

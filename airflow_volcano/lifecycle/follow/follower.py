@@ -27,8 +27,8 @@ from airflow_volcano.lifecycle.history import Summary
 from airflow_volcano.lifecycle.jobs import ADOPTED_BY, superseded
 from airflow_volcano.lifecycle.logs.job_logs import JobLogs
 from airflow_volcano.lifecycle.logs.lines import safe_to_log
-from airflow_volcano.lifecycle.logs.pacing import Pacer
 from airflow_volcano.lifecycle.logs.secrets import read_secrets
+from airflow_volcano.lifecycle.logs.task_log import TaskLog
 from airflow_volcano.lifecycle.records import Emit, JobRef, JobUpdate, Note, OnFinish, Outcome, Rules, warning
 from airflow_volcano.timeouts import within
 
@@ -47,9 +47,10 @@ class Follower:
         emit: Emit,
         *,
         shared: bool = False,
-        pacer: Pacer | None = None,
+        log: TaskLog | None = None,
     ) -> None:
-        self._client, self._ref, self._rules, self._emit, self._pacer = client, ref, rules, emit, pacer
+        self._client, self._ref, self._rules, self._emit = client, ref, rules, emit
+        self._log = log or TaskLog()
         self._watch = JobWatch(client, ref, emit, poll_interval=rules.poll_interval, shared=shared)
         self._nodes = NodeWatch(client, self._watch, rules, emit)
         self._place = PlaceWatch(client, self._watch.wake, emit)
@@ -67,10 +68,6 @@ class Follower:
         job = self._watch.job
         kept = job.at_rest and not self._watch.roster.live and self._rules.on_finish is OnFinish.KEEP
         return kept or superseded(job, self._rules)
-
-    @property
-    def has_logged(self) -> bool:
-        return self._logs is not None and self._logs.has_logged
 
     async def run(self) -> Outcome:
         concluded = False
@@ -110,7 +107,7 @@ class Follower:
         self._secrets = secrets or []
         self._stall = StallClock(self._client, ref.namespace, rules, secrets, self._emit)
         self._recorder = Recorder(self._client, ref, rules, watch.job, self._emit)
-        logs = self._logs = JobLogs(self._client, ref, watch.job, rules, secrets, self._emit, self._pacer)
+        logs = self._logs = JobLogs(self._client, ref, watch.job, rules, secrets, self._emit, self._log)
         watch.on_pod = logs.notice
         logs.begin(watch.job, watch.roster)
         if culprit := self._recorder.record.culprit:

@@ -3,48 +3,52 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import math
-import random
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 
 import msgspec
 
+from airflow_volcano.cluster.backoff import back_off
 from airflow_volcano.cluster.client import Client
 from airflow_volcano.cluster.logs import ContainerLog
+from airflow_volcano.cluster.watch import ASK_AGAIN_SECONDS, PASSING_REFUSALS
 from airflow_volcano.diagnosis.wording import some
-from airflow_volcano.errors import ConflictError, ForbiddenError, NotFoundError, RefusedError, VolcanoError
+from airflow_volcano.errors import ForbiddenError, VolcanoError
 from airflow_volcano.kinds.job import MOST_PODS_FOLLOWED, Job
 from airflow_volcano.kinds.pods import MESH_PROXIES
 from airflow_volcano.kinds.roster import Member, Roster
-from airflow_volcano.lifecycle.jobs import annotate, read_job
+from airflow_volcano.lifecycle.jobs import read_job
+from airflow_volcano.lifecycle.logs.checkpoint import LOG_POSITION, Checkpoint
 from airflow_volcano.lifecycle.logs.last_lines import LastLines
 from airflow_volcano.lifecycle.logs.lines import readable
 from airflow_volcano.lifecycle.logs.pacing import Pacer
 from airflow_volcano.lifecycle.logs.position import LogPosition, UnreadLogs
 from airflow_volcano.lifecycle.logs.tail import Position, Tail
+from airflow_volcano.lifecycle.logs.task_log import TaskLog
 from airflow_volcano.lifecycle.polling import rounds
 from airflow_volcano.lifecycle.records import Emit, JobRef, Lines, Note, Rules, warning
 from airflow_volcano.timeouts import within
 
-LOG_POSITION = "log-position"
-#: A position is saved this often, and less often in a process with more jobs than that many seconds.
-SAVE_EVERY = 60
 #: How long the logs of a job that has ended may give nothing before they are given up.
 DRAIN_SECONDS = 45
 #: How long a verdict waits for a slow triggerer to log: if the pods stay, and then more if they don't.
 HAND_OVER_SECONDS, SKIP_SECONDS = 2, 10
 #: And for one that writes the file itself. Airflow gives up on a trigger 60 s after `execution_timeout`.
 WRITE_SECONDS = 30
-#: Annotations may hold 256 KiB in all. That is about 1,000 containers.
-LONGEST_POSITION = 200_000
 
-_saving: set[JobLogs] = set()
+_log = logging.getLogger(__name__)
 
 
 class JobLogs:
-    """The logs of one job's pods. `secrets` is None if they can't be masked, and nothing may be shown."""
+    """The logs of one job's pods.
+
+    :param secrets: None if they can't be masked, and nothing may be shown.
+    :param unread: Follow only these containers, from there, and save no position.
+    """
 
     def __init__(
         self,
@@ -54,10 +58,10 @@ class JobLogs:
         rules: Rules,
         secrets: Sequence[str] | None,
         emit: Emit,
-        pacer: Pacer | None = None,
+        log: TaskLog,
+        unread: LogPosition | None = None,
     ) -> None:
-        self.has_logged = False
-        self._pacer = pacer or Pacer()
+        self._log, self._pacer = log, Pacer(log)
         self._client, self._ref, self._rules, self._secrets, self._emit = (
             client,
             ref,
@@ -68,29 +72,34 @@ class JobLogs:
         self.last_lines = LastLines(client, ref.namespace, secrets)
         self._tails: dict[str, Tail] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._saver: asyncio.Task[None] | None = None
-        self._save_under_way = asyncio.Lock()
         self._followed: set[str] = set()
         #: The containers that are left to the worker, and on the worker those that were left to it.
         self._handed_over: list[str] = []
-        self._taken_over: set[str] = set()
+        self._taken_over = set(unread.positions if unread else ())
         self._on = rules.log_pods is not None and secrets is not None
-        self._may_save = rules.owns_job
-        self._position = LogPosition()
-        if self._on and self._may_save and LOG_POSITION in job.annotations:
-            self._resume(job)
+        self._may_save = rules.owns_job and unread is None
+        if log.checkpoint is None:
+            resumes = self._on and self._may_save and LOG_POSITION in job.annotations
+            start = self._resume(job) if resumes else unread or LogPosition()
+            log.checkpoint = Checkpoint(ref, log, emit, start, may_save=self._may_save)
+        self._checkpoint = log.checkpoint
+        self._checkpoint.open(client)
+        self._on &= self._position.volume < rules.log_limit_bytes
+        self._draining, self._was_refused = asyncio.Event(), False
 
-    def _resume(self, job: Job) -> None:
-        with suppress(msgspec.DecodeError):
-            self._position = msgspec.json.decode(job.annotations[LOG_POSITION], type=LogPosition)
-        self._on = self._position.volume < self._rules.log_limit_bytes
-        if not self._position.exact:
-            text = "This job's last follower was killed, so the end of its log may repeat here."
-            self._emit(warning(text))
+    def _resume(self, job: Job) -> LogPosition:
+        try:
+            start = msgspec.json.decode(job.annotations[LOG_POSITION], type=LogPosition)
+        except msgspec.DecodeError as error:
+            self._emit(warning(f"Lines may repeat here: the job's log position can't be read. {error}"))
+            return LogPosition()
+        if not start.exact:
+            self._emit(warning("Lines may repeat here: the log goes on after the last line that was stored."))
+        return start
 
-    def take_over(self, unread: LogPosition) -> None:
-        """Follow only these containers, from there. Call it before `begin`."""
-        self._position, self._taken_over = unread, set(unread.positions)
+    @property
+    def _position(self) -> LogPosition:
+        return self._checkpoint.logged
 
     def begin(self, job: Job, roster: Roster) -> None:
         for member in roster.members.values():
@@ -102,7 +111,9 @@ class JobLogs:
         for key in lost:
             positions[key].complete = True
         if lost:
-            self._emit(warning(f"Lines may be missing here: {some(lost)} went while nobody was following."))
+            self._emit(warning(f"Lines of {some(lost)} may be missing here: their pods are gone."))
+        elif job == self._ref.outline() and self._may_save:
+            self._emit(warning("Lines may be missing here: the job went while nobody was following it."))
         elif not positions and job.restarts and self._may_save:
             self._emit(warning("Lines may be missing here: the job restarted before it was followed."))
         elif job.at_rest and job.has_run and len(roster.members) < job.size and self._may_save:
@@ -148,16 +159,35 @@ class JobLogs:
 
     async def _run(self, tail: Tail) -> None:
         try:
-            await tail.run()
-        except ForbiddenError as error:
-            self._switch_off(f"The pods' logs are left out. {error}")
+            await self._run_despite_refusals(tail)
         except Exception as error:
-            self._emit(warning(f"The log of {tail.tag} ends here: {error!r}"))
+            self._emit(warning(f"Lines of {tail.tag} may be missing here: reading failed. {error!r}"))
         finally:
             tail.caught_up.set()
             if tail.skipped_lines:
                 why = "its pod was deleted, and the triggerer logs too slowly. deferrable=False logs faster"
                 self._emit(warning(f"{tail.skipped_lines:,} lines of {tail.tag} are left out here: {why}."))
+
+    async def _run_despite_refusals(self, tail: Tail) -> None:
+        """A 403 may pass, and a missing right may be granted while the job runs."""
+        refusals = 0
+        while True:
+            before = replace(tail.position.cursor)
+            try:
+                return await tail.run()
+            except ForbiddenError as error:
+                refusals = refusals + 1 if tail.position.cursor == before else 1
+                if refusals <= PASSING_REFUSALS:
+                    await back_off(refusals, error)
+                    continue
+                if not self._was_refused:
+                    self._emit(warning(f"Lines may be missing here: the pods' logs can't be read. {error}"))
+            self._was_refused = True
+            if self._draining.is_set():
+                return None
+            tail.caught_up.set()
+            with suppress(asyncio.TimeoutError):
+                await within(ASK_AGAIN_SECONDS * min(refusals - PASSING_REFUSALS, 10), self._draining.wait())
 
     def _deliver(self, tail: Tail, raw: bytes) -> None:
         if not (raw and self._on):
@@ -167,11 +197,8 @@ class JobLogs:
         if self._pacer.skipping:
             tail.skipped_lines += text.count("\n")
         elif text:
-            self.has_logged = True
             self._emit(Lines(text.replace("\n", f"\n[{tail.tag}] ")[1:]))
-        self._position.volume += len(raw)
-        if self._saver is None and self._may_save:
-            self._saver = asyncio.create_task(self._keep_saving())
+        self._checkpoint.note(f"{tail.log.pod}/{tail.log.container}", raw)
         if self._position.volume >= (limit := self._rules.log_limit_bytes):
             for each in self._tails.values():
                 self.last_lines.forget(each.position.uid, each.log.container)
@@ -203,38 +230,46 @@ class JobLogs:
         """Read every log to its end, except those that a lost node holds or that are left to the worker."""
         for key, tail in self._tails.items():
             if (member := roster.members.get(tail.log.pod)) and member.lost and self._tasks[key].cancel():
-                self._emit(warning(f"The log of {tail.tag} ends here: its node is lost."))
+                self._emit(warning(f"Lines of {tail.tag} may be missing here: its node is lost."))
             tail.read_now(closing=True)
+        self._draining.set()
         shortcut = asyncio.create_task(self._cut_short(roster))
         try:
             await self._read_to_end()
         finally:
             shortcut.cancel()
-        if positions := {key: self._tails[key].position for key in self._handed_over}:
-            text = f"The rest of the log of {some(self._handed_over)} follows when the task resumes."
-            self._emit(
-                UnreadLogs(text, position=LogPosition(volume=self._position.volume, positions=positions))
-            )
+        if await self._checkpoint.store_last_part():
+            rest = {key: self._tails[key].position for key in self._handed_over}
+            unread = LogPosition(exact=True, volume=self._position.volume, positions=rest)
+        else:
+            stored = self._checkpoint.stored
+            rest = {key: Position() for key in self._handed_over} | stored.positions
+            unread = LogPosition(volume=stored.volume, positions=rest)
+        if rest:
+            text = f"The rest of the log of {some(list(rest))} follows when the task resumes."
+            self._emit(UnreadLogs(text, position=deepcopy(unread)))
 
     async def _cut_short(self, roster: Roster) -> None:
         """If the triggerer's pace is what takes long, leave the rest to the worker, or else only count it."""
         await asyncio.sleep(HAND_OVER_SECONDS)
         async for spent in rounds(math.inf, longest_pause=0.1):
-            if self._pacer.holds_back or (self._pacer.bypass and spent > WRITE_SECONDS):
+            if self._pacer.holds_back or (self._log.is_direct and spent > WRITE_SECONDS):
                 break
-        with suppress(VolcanoError):
-            job = await read_job(self._client, self._ref)
-            for key, tail in self._tails.items() if job and not job.deleting else ():
-                member = roster.members.get(tail.log.pod)
-                if (
-                    member
-                    and not (member.gone or member.lost or member.pod.deleted_at)
-                    and self._tasks[key].cancel()
-                ):
-                    self._handed_over.append(key)
-                    self.last_lines.forget(tail.position.uid, tail.log.container)
+        try:
+            if (job := await read_job(self._client, self._ref)) and not job.deleting:
+                self._hand_over(roster)
+        except VolcanoError as error:
+            _log.info("The rest of the log of %s is not left to the worker. %s", self._ref.title, error)
         await asyncio.sleep(SKIP_SECONDS)
         self._pacer.skipping = True
+
+    def _hand_over(self, roster: Roster) -> None:
+        for key, tail in self._tails.items():
+            member = roster.members.get(tail.log.pod)
+            stays = member and not (member.gone or member.lost or member.pod.deleted_at)
+            if stays and self._tasks[key].cancel():
+                self._handed_over.append(key)
+                self.last_lines.forget(tail.position.uid, tail.log.container)
 
     async def _read_to_end(self) -> None:
         while pending := [task for task in self._tasks.values() if not task.done()]:
@@ -248,52 +283,5 @@ class JobLogs:
         self.last_lines.close()
         for task in self._tasks.values():
             task.cancel()
-        # A stream that is already awake reads once more, and moves its position past lines that we now drop.
-        self._on, self._position = False, deepcopy(self._position)
-        if self._saver is None:
-            return
-        try:
-            if resumable:
-                with suppress(asyncio.TimeoutError):
-                    await within(5, self._save_last(self._saver))
-        finally:
-            self._saver.cancel()
-
-    async def _keep_saving(self) -> None:
-        saved = -1
-        _saving.add(self)
-        try:
-            while True:
-                if saved != (saved := self._position.volume):
-                    async with self._save_under_way:
-                        await self._save(exact=False)
-                await asyncio.sleep(SAVE_EVERY)
-                await asyncio.sleep(max(len(_saving) - SAVE_EVERY, 0) * random.uniform(0.5, 1.5))
-        finally:
-            _saving.discard(self)
-
-    async def _save_last(self, saver: asyncio.Task[None]) -> None:
-        # The server carries out a write that we have cancelled, and may do so after a later one.
-        with suppress(asyncio.TimeoutError):
-            await within(2.5, self._save_under_way.acquire())
-        saver.cancel()
-        await self._save(exact=True)
-
-    async def _save(self, *, exact: bool) -> None:
-        if not self._may_save:
-            return
-        self._position.exact = exact
-        text = msgspec.json.encode(self._position).decode()
-        if len(text) > LONGEST_POSITION:
-            text = "{}"
-        if self._pacer.bypass:
-            await self._pacer.bypass.flush()
-        try:
-            await annotate(self._client, self._ref, LOG_POSITION, text)
-        except (NotFoundError, ConflictError):
-            self._may_save = False
-        except (ForbiddenError, RefusedError) as error:
-            self._may_save = False
-            self._emit(warning(f"If the triggerer restarts, the log will start over. {error}"))
-        except VolcanoError:
-            pass  # The next save makes up for it.
+        self._on = False
+        await self._checkpoint.close(resumable=resumable)

@@ -2,7 +2,7 @@
 
 On Airflow 3, all triggers log through one socket, and the triggerer's supervisor reads 4 kB of it for each
 round of database queries. So little is put in at a time, and the rest waits in the pods' own logs.
-A job that has had to wait goes round the socket, where it can.
+A job that has had to wait writes its log file directly, where it can.
 """
 
 from __future__ import annotations
@@ -10,11 +10,11 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
 from weakref import WeakKeyDictionary
 
 from airflow_volcano.cluster.batching import Batch
 from airflow_volcano.cluster.logs import CHUNK, MOST_READS
+from airflow_volcano.lifecycle.logs.task_log import TaskLog
 from airflow_volcano.lifecycle.polling import rounds
 
 #: What a job may log in one turn, while the supervisor is behind.
@@ -22,21 +22,6 @@ TURN_BYTES = 8 * 1024
 #: Enough to keep the supervisor busy, and little for another job to wait behind.
 MOST_BACKLOG = 2 * TURN_BYTES
 FLUSH_SECONDS = 10
-
-
-class Bypass(Protocol):
-    """A way to a task's log that doesn't lead through the socket."""
-
-    @property
-    def is_open(self) -> bool: ...
-
-    def take_over(self) -> None:
-        """Begin to open it, which takes one turn at the socket."""
-
-    async def room(self) -> bool:
-        """Wait until more may be logged this way. False if it is not open."""
-
-    async def flush(self) -> None: ...
 
 
 @dataclass
@@ -55,34 +40,34 @@ def _socket() -> _Socket:
 
 
 class Pacer:
-    """Holds back one job's logs. `backlog` tells how many logged bytes the supervisor has yet to read."""
+    """Holds back one job's logs."""
 
-    def __init__(self, backlog: Callable[[], int] = int, bypass: Bypass | None = None) -> None:
-        self.bypass, self.batch = bypass, Batch()
+    def __init__(self, log: TaskLog) -> None:
+        self.batch = Batch()
         #: A read that is held back keeps its slot, so one job may not have them all.
         self.reads = asyncio.Semaphore(MOST_READS // 2)
         self._waiting = 0
         #: Lines are only counted from here on, so nothing has to wait.
         self.skipping = False
-        self._backlog, self._socket, self._turn = backlog, _socket(), asyncio.Lock()
+        self._log, self._socket, self._turn = log, _socket(), asyncio.Lock()
 
     @property
     def holds_back(self) -> bool:
         """Whether some container of the job waits for the socket now."""
-        return self._waiting > 0 and not (self.bypass and self.bypass.is_open)
+        return self._waiting > 0 and not self._log.is_direct
 
     async def room(self) -> int:
         """Wait for a turn. Returns how many bytes may be logged, before the next `await`."""
         socket = self._socket
-        if not self.skipping and self.bypass and await self.bypass.room():
+        if not self.skipping and await self._log.room():
             return CHUNK
-        if self.skipping or not (socket.turn.locked() or self._backlog()):
+        if self.skipping or not (socket.turn.locked() or self._log.backlog()):
             return CHUNK
         self._waiting += 1
         try:
             # Through the job's own lock first, so that a job has one place in the line whatever its size.
             async with self._turn:
-                if not (self.bypass and await self.bypass.room()):
+                if not await self._log.room():
                     await self._await_turn()
         finally:
             self._waiting -= 1
@@ -90,13 +75,19 @@ class Pacer:
 
     async def _await_turn(self) -> None:
         async with self._socket.turn:
-            is_behind = self._backlog() > TURN_BYTES
-            while not self.skipping and (self._socket.flushes or self._backlog() > MOST_BACKLOG):  # noqa: ASYNC110
+            is_behind = self._log.backlog() > TURN_BYTES
+            while not self.skipping and (self._socket.flushes or self._log.backlog() > MOST_BACKLOG):  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
-            if self.bypass and is_behind:
-                self.bypass.take_over()
-        if self.bypass:
-            await self.bypass.room()
+            if is_behind:
+                self._log.go_direct()
+        await self._log.room()
+
+
+async def await_room(backlog: Callable[[], int]) -> None:
+    """Take a turn for a record that is not a pod's."""
+    async with _socket().turn:
+        while backlog() > MOST_BACKLOG:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
 
 
 async def flush(backlog: Callable[[], int]) -> None:

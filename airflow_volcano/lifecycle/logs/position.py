@@ -13,7 +13,7 @@ class LogPosition:
     """How far each container's log has been read. Stored in an annotation on the job, and in events."""
 
     version: int = 1
-    #: Written by an orderly stop, so nothing was logged beyond it.
+    #: Nothing was logged beyond it, so no line repeats when reading goes on from here.
     exact: bool = False
     volume: int = 0
     positions: dict[str, Position] = field(default_factory=dict)
@@ -21,6 +21,6 @@ class LogPosition:
 
 @dataclass(frozen=True, slots=True)
 class UnreadLogs(Note):
-    """The job has ended, and these containers have more to log than its verdict should wait for."""
+    """The job has ended, and the lines from this position on are left to the worker that resumes the task."""
 
     position: LogPosition = field(default_factory=LogPosition)

@@ -10,7 +10,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 
 from airflow_volcano.cluster.backoff import back_off
-from airflow_volcano.cluster.cursor import AnchorLostError, Cursor, Reading, SkippedTime
+from airflow_volcano.cluster.cursor import AnchorLostError, Cursor, Reading, SkippedTime, stamp_of
 from airflow_volcano.cluster.logs import ContainerLog, stream_slot
 from airflow_volcano.cluster.resources import PODS
 from airflow_volcano.errors import ForbiddenError, NotFoundError, VolcanoError
@@ -33,6 +33,8 @@ class Position:
     restarts: int = 0
     cursor: Cursor = field(default_factory=Cursor)
     complete: bool = False
+    #: While the cursor is at the start: the timestamp of the first line, if an earlier follower saw it.
+    first: str = ""
 
 
 class Tail:
@@ -253,7 +255,14 @@ class Tail:
         if "follow" in query:
             self._ended = reading
         else:
+            self._check_start(b"")
             reading.check_anchor()
+
+    def _check_start(self, lines: bytes) -> None:
+        """With no anchor to miss, only the first line tells whether the node has rotated the log."""
+        first, self.position.first = self.position.first, ""
+        if first and first not in (stamp_of(lines).decode(), self.position.cursor.stamp):
+            self._warn_of_gap("the node no longer has the start of its log")
 
     async def _pass_on(self, reading: Reading, chunk: bytes) -> None:
         self._held_back = True
@@ -261,6 +270,8 @@ class Tail:
             while chunk:
                 room = await self._pacer.room()
                 self._skipped.note_end(lines := reading.feed(chunk[:room]))
+                if lines:
+                    self._check_start(lines)
                 self._deliver(self, lines)
                 chunk = chunk[room:]
         finally:
@@ -269,7 +280,7 @@ class Tail:
     def _close_gone_pod(self) -> None:
         """The pod is gone. Its stream may have got everything; if not, its status may hold its last lines."""
         position, end = self.position, self._container.exit
-        position.complete = True
+        position.complete, position.first = True, ""
         with suppress(AnchorLostError):
             if self._ended:
                 self._deliver(self, self._ended.last_line())

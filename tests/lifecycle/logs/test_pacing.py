@@ -7,14 +7,22 @@ import time
 import pytest
 
 from airflow_volcano import VolcanoJobSensor, compat
+from airflow_volcano.compat import task_logs
 from airflow_volcano.lifecycle.logs import job_logs
 from airflow_volcano.lifecycle.logs.pacing import MOST_BACKLOG, Pacer, flush
+from airflow_volcano.lifecycle.logs.task_log import TaskLog
 from tests.lifecycle.logs.output import printed, python
 from tests.rig.objects import vcjob
 from tests.rig.tasks import Try
 
 LINES = 20_000
 TALK = f"print(''.join(f'{{n}}\\n' for n in range({LINES})), end='')"
+
+
+class Behind(TaskLog):
+    def __init__(self, backlog):
+        super().__init__()
+        self.backlog = lambda: backlog[0]
 
 
 @pytest.fixture
@@ -29,7 +37,7 @@ def slow_supervisor(monkeypatch):
         free_at = time.monotonic() + 1
         return 0
 
-    monkeypatch.setattr(compat, "log_backlog", backlog)
+    monkeypatch.setattr(task_logs, "backlog", backlog)
 
 
 def test_a_job_with_many_containers_gets_no_more_turns_than_one_with_few():
@@ -40,7 +48,7 @@ def test_a_job_with_many_containers_gets_no_more_turns_than_one_with_few():
         turns.append(name)
 
     async def main():
-        flood, quiet = Pacer(lambda: backlog[0]), Pacer(lambda: backlog[0])
+        flood, quiet = Pacer(Behind(backlog)), Pacer(Behind(backlog))
         waiting = asyncio.gather(*(log("flood", flood) for _ in range(16)), log("quiet", quiet))
         await asyncio.sleep(0)
         backlog[0] = 1
@@ -56,7 +64,7 @@ def test_a_flood_pauses_while_an_ended_job_flushes():
     async def main():
         flushing = asyncio.create_task(flush(lambda: backlog[0]))
         flushing.add_done_callback(lambda _: order.append("flushed"))
-        flood = asyncio.create_task(Pacer(lambda: backlog[0]).room())
+        flood = asyncio.create_task(Pacer(Behind(backlog)).room())
         flood.add_done_callback(lambda _: order.append("flood"))
         await asyncio.sleep(0)
         backlog[0] = 0

@@ -72,7 +72,7 @@ def test_a_pod_that_went_while_nobody_followed_is_announced(start_deferred, clus
     wait_until(lambda: not cluster.list("pods", namespace))
     task.start_triggerer()
     task.failure()
-    assert any("went while nobody was following" in text for text in task.warnings)
+    assert any("may be missing here: their pods are gone" in text for text in task.warnings)
 
 
 @pytest.mark.slow
