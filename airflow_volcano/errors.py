@@ -58,7 +58,9 @@ class JobFailedError(VolcanoError):
 class KilledError(JobFailedError):
     """The task was marked or cleared."""
 
-    def __init__(self, message: str = "The task was stopped from outside before it was done.") -> None:
+    def __init__(
+        self, message: str = "The task was stopped from outside before it was done. [killed]"
+    ) -> None:
         super().__init__(message, "killed")
 
 

@@ -5,9 +5,18 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
 
-from airflow_volcano.diagnosis.evidence import ClusterState, Event, Node, PodGroup, Queue, Quota, Snapshot
+from airflow_volcano.diagnosis.evidence import (
+    SETTLE_SECONDS,
+    ClusterState,
+    Event,
+    Node,
+    PodGroup,
+    Queue,
+    Quota,
+    Snapshot,
+)
 from airflow_volcano.diagnosis.failure import why_failed
-from airflow_volcano.diagnosis.waiting import SETTLE_SECONDS, why_waiting
+from airflow_volcano.diagnosis.waiting import why_waiting
 from airflow_volcano.kinds.job import Tolerance, Verdict
 from airflow_volcano.kinds.pods import Pod, seconds
 from airflow_volcano.kinds.roster import Roster

@@ -8,7 +8,7 @@ from airflow_volcano.diagnosis.cause import Fault
 from airflow_volcano.diagnosis.failure import why_failed
 from airflow_volcano.kinds.job import Verdict
 from airflow_volcano.lifecycle.history import Submission, Summary
-from airflow_volcano.lifecycle.records import Outcome, Rules
+from airflow_volcano.lifecycle.records import OnFinish, Outcome, Rules
 from airflow_volcano.lifecycle.run.recovery import Resubmit, decide
 from tests.diagnosis.corpus.bugs import BUGS
 from tests.diagnosis.corpus.faults import FAULTS
@@ -37,7 +37,7 @@ def judge(ends, previous=None):
     )
     history = [Submission("train", "job", code=failure.cause.code, fault=failure.fault)]
     outcome = Outcome(False, failure.cause.code, summary=Summary.of(history, "Terminated", "research"))
-    decision = decide(outcome, Rules(on_finish="delete_job", max_recoveries=20))
+    decision = decide(outcome, Rules(on_finish=OnFinish.DELETE, max_recoveries=20))
     return failure, decision.rules.avoided if isinstance(decision, Resubmit) else None
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from airflow_volcano.diagnosis.evidence import ClusterState, Event, PodGroup
-from airflow_volcano.diagnosis.waiting import SETTLE_SECONDS, why_waiting
+from airflow_volcano.diagnosis.evidence import SETTLE_SECONDS, ClusterState, Event, PodGroup
+from airflow_volcano.diagnosis.waiting import why_waiting
 from tests.diagnosis.scene import Scene, exited, group, nodes, queue, running, stamp, stuck
 
 GPU = "nvidia.com/gpu"

@@ -45,6 +45,7 @@ def test_a_bad_result_names_its_key(text, named):
 
     assert caught.value.code == "bad-result"
     assert named in str(caught.value)
+    assert str(caught.value).endswith("[bad-result]")
 
 
 def prepared(pod=(), **container):

@@ -62,7 +62,9 @@ class GroupSubmitter:
         with suppress(ConflictError):
             await self._client.create(manifest)
         if (ref := await group_named(self._client, self._namespace, self._name)) is None:
-            raise JobFailedError(f"PodGroup {self._namespace}/{self._name} was deleted at once.", "job-gone")
+            raise JobFailedError(
+                f"PodGroup {self._namespace}/{self._name} was deleted at once. [job-gone]", "job-gone"
+            )
         self.ref, size = ref, counted(manifest["spec"]["minMember"], "pod")
         asked = ", ".join(map(" ".join, manifest["spec"].get("minResources", {}).items())) or "no requests"
         cluster = await self._client.title()
