@@ -185,6 +185,8 @@ def ending_of(member: Member, finding: LogFinding = UNKNOWN) -> exits.Ending:
     ending = exits.exit_of(*fatal) if fatal else exits.Ending("", "failed")
     if not fatal and finding.role == "cause":
         ending = exits.Ending("", "showed an error, and had not yet exited when its peers did")
+        if not finding.headline and (container := member.pod.culprit) and container.exit:
+            ending = exits.exit_of(container, container.exit)
     if finding.hardware and finding.relayed and not ending.code:
         remedy = "This pod has no GPU. Find the rank or the host in its output, and have that node checked."
         return exits.Ending("hardware-fault", f"reported another pod's fault ({finding.name})", remedy)

@@ -23,7 +23,7 @@ from airflow_volcano.diagnosis.blame import (
 from airflow_volcano.diagnosis.cause import Cause, Fault, class_of
 from airflow_volcano.diagnosis.evidence import NODE_REASONS, SETUP_REASONS, ClusterState, Snapshot
 from airflow_volcano.diagnosis.findings import UNKNOWN, Findings, LogFinding, read_last_lines
-from airflow_volcano.diagnosis.hang import Hang, find_hang, left_early
+from airflow_volcano.diagnosis.hang import Hang, find_hang, left_early, wordless_ends
 from airflow_volcano.diagnosis.hardware import weigh
 from airflow_volcano.diagnosis.signatures import Meaning
 from airflow_volcano.diagnosis.starting import refused_pods, refused_setup
@@ -70,6 +70,7 @@ def why_failed(
     job, roster, logs = snapshot.job, snapshot.roster, logs or {}
     summary = f"{job.title} {verdict.summary}"
     findings = weigh({uid: read_last_lines(words) for uid, words in logs.items()}, roster, job, previous)
+    findings = {**findings, **wordless_ends(roster, findings)}
     first = first_failure(roster, findings)
 
     def unblamed(details: Iterable[str], remedy: str, code: str = verdict.code) -> Failure:

@@ -17,7 +17,7 @@ _WAITING = (Meaning.TIMEOUT, Meaning.NEVER_MET, Meaning.PEER_LOST)
 #: SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
 _CRASHES = (132, 134, 135, 136, 139)
 #: What being told to stop gives, unless the program has a handler that chooses otherwise.
-_STOPS = (0, 130, 137, 143)
+_STOPS = (130, 137, 143)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +63,6 @@ def find_hang(roster: Roster, job: Job, findings: Findings) -> Hang | None:
         return None
     meanings = {said(member).meaning for member in gang}
     meaning = next(each for each in _WAITING if each in meanings)
-    if any(said(m).meaning is Meaning.UNKNOWN and _ended_by_itself(m, meaning) for m in gang):
-        return None
     waiting = [member for member in gang if said(member).meaning is meaning]
     unread = [member for member in gang if member.pod.uid not in findings]
     silent = [m for m in gang if m.pod.uid in findings and said(m).meaning is not meaning]
@@ -96,13 +94,16 @@ def left_early(roster: Roster) -> Member | None:
     return next((member for member in done if end_of(member)[0] >= since), None)
 
 
-def _ended_by_itself(member: Member, peers_saw: Meaning) -> bool:
-    """It was deleted with the job, but its exit does not look like the signal's work."""
-    return any(
-        end.reason == "OOMKilled"
-        or (end.code in _CRASHES if peers_saw is Meaning.TIMEOUT else end.code not in _STOPS)
-        for end in (container.exit for container in member.pod.work if container.exit)
-    )
+def wordless_ends(roster: Roster, findings: Findings) -> Findings:
+    """The pods that were deleted with the job and say nothing, but whose exit is not the signal's work."""
+    # A peer that had chosen to exit would have done so long before a timeout.
+    timed_out = any(finding.meaning is Meaning.TIMEOUT for finding in findings.values())
+    return {
+        pod.uid: LogFinding(Meaning.OWN, "an exit of its own")
+        for pod in (member.pod for member in roster.members.values() if member.fate == "killed")
+        if findings.get(pod.uid) == UNKNOWN and pod.culprit and (end := pod.culprit.exit)
+        if end.reason == "OOMKilled" or (end.code in _CRASHES if timed_out else end.code not in _STOPS)
+    }
 
 
 def _silent_ranks(waiting: list[Member], findings: Findings) -> Iterator[tuple[int, Member]]:

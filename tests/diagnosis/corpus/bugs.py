@@ -135,7 +135,7 @@ BUGS = {
     ),
     "a pod exits with no word among victims": bug(1, victim(0), failed("loss is NaN", code=4), victim(2)),
     "a rank runs out of data early": bug(0, failed(watchdog(0)), failed("epoch done", code=0, at=1700)),
-    "a deleted pod had crashed": bug(0, victim(0), deleted(code=139)),
+    "a deleted pod had crashed": bug(1, victim(0), deleted(code=139), says="code 139"),
     "the culprit's log is lost": bug(0, victim(0), End(None)),
     "a download loses its connection": alone(
         raised("redis.exceptions.ConnectionError: Connection closed by peer")
