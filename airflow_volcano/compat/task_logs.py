@@ -81,7 +81,8 @@ def worker_log(ti: Any) -> Path | None:
     """The file that a worker logs this try to. None if its name needs more than a trigger is given."""
     template = compat.conf.get("logging", "log_filename_template")
     try:
-        return _log_folder() / _compiled(template).render(ti=ti) if "{{" in template else None
+        name = _compiled(template).render(ti=ti, try_number=ti.try_number)
+        return _log_folder() / name if "{{" in template else None
     except Exception as error:
         _log.debug("The name of the task's log file is unknown. %s", error)
         return None
