@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
-from airflow_volcano.lifecycle.records import Rules, plain
+from airflow_volcano.lifecycle.records import OnFinish, Rules, plain
 from benchmarks.triggerer import Installation
 from benchmarks.world import World, each
 from tests.rig.apiserver import ApiServer
@@ -78,7 +78,7 @@ class Handle:
     async def follow(self, refs, *, logs=False):
         """Start a trigger for each job, with the operator's default rules."""
         rules = Rules(
-            log_pods="auto" if logs else None, log_limit_bytes=2**40, on_finish="delete_job", try_number=1
+            log_pods="auto" if logs else None, log_limit_bytes=2**40, on_finish=OnFinish.DELETE, try_number=1
         )
         triggers = [
             (ref.name, {"job": plain(ref), "volcano_conn_id": "bench", "rules": plain(rules)}) for ref in refs
