@@ -1,9 +1,12 @@
 """A site's own backends. They keep values in files, and note each Variable that is looked up."""
 
-import json, os, uuid
+import json
+import os
+import uuid
 from pathlib import Path
 
 from airflow.secrets import BaseSecretsBackend
+
 from airflow_volcano import compat
 
 HOME = Path(os.environ["AIRFLOW_HOME"])
