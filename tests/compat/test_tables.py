@@ -10,13 +10,11 @@ COLUMNS = {
     "audit_log": {*tables.ADDRESS, "id", "try_number", "event", "owner", "dttm", "extra"},
     "variables": {"id", "key", "val", "is_encrypted", "description"},
     "tries": {*TRY, "start_date", "end_date", "is_past"},
-    **({"xcoms": {*TRY, "key", "value", "timestamp"}} if compat.HAS_TABS else {}),
-    **(
-        {"attempt_xcoms": {"id", "task_instance_id", "key", "value", "timestamp"}}
-        if compat.XCOMS_OUTLIVE_TRIES
-        else {}
-    ),
 }
+if compat.HAS_TABS:
+    COLUMNS["xcoms"] = {*TRY, "key", "value", "timestamp"}
+if compat.XCOMS_OUTLIVE_TRIES:
+    COLUMNS["attempt_xcoms"] = {"id", "task_instance_id", "key", "value", "timestamp"}
 
 
 @pytest.mark.parametrize("name", COLUMNS)

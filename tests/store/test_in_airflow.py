@@ -40,22 +40,23 @@ def answer(connection, tmp_path):
 
 def test_what_the_release_stored_opens_and_adds_up_with_what_this_code_stores(answer):
     released, usage = answer["released_usage"], answer["usage"]
-    assert (released["tries"], released["failed_tries"], released["notes"]) == (4, 2, [])
+    assert (released["tries"], released["failed_tries"], released["notes"]) == (6, 2, [])
     # Every run has been deleted by now.
-    assert (usage["tries"], usage["failed_tries"], usage["notes"]) == (6, 3, [])
+    assert (usage["tries"], usage["failed_tries"], usage["notes"]) == (9, 3, [])
     assert usage["cpu_hours"] > released["cpu_hours"] > 0
     assert answer["stored"]["drafts"] == 0
     assert bool(answer["asked"]) == ((3, 0) <= compat.AIRFLOW < (3, 4))
     if not compat.HAS_TABS:
         return
-    for failed, succeeded, _ in answer["released_tabs"]:
+    for failed, succeeded, *_ in answer["released_tabs"]:
         assert succeeded["view"]["succeeded"]
         assert "problem" not in failed
         # Before 3.3, the release left an earlier try's view only in its log.
         assert ("QUOTED2" in str(failed["view"])) == (compat.AIRFLOW >= (3, 3))
-    failed, succeeded, refused = answer["tabs"]
+    failed, succeeded, refused, unseen = answer["tabs"]
     assert "QUOTED2" in str(failed["view"]["cause"])
     assert succeeded["view"]["succeeded"]
     assert "not-there" in refused["refusal"]
-    assert len(answer["stored"]["views"]) >= 5
+    assert unseen["view"]["name"].startswith("unseen-")
+    assert len(answer["stored"]["views"]) >= 4
     assert [text for text in answer["stored"]["views"] if "QUOTED2" in text or "not-there" in text] == []

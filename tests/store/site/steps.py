@@ -63,7 +63,7 @@ def tabs(run_id):
         return None
     from airflow_volcano.ui.routes import view
 
-    tries = (("train", 1), ("train", 2), ("refused", 1))
+    tries = (("train", 1), ("train", 2), ("refused", 1), ("unseen", 1))
     return [json.loads(view("llm", task_id, "-1", run_id, number).body) for task_id, number in tries]
 
 

@@ -1,4 +1,4 @@
-"""One task that succeeds in its second try, and one that gets no job."""
+"""One task succeeds in its second try, one gets no job, and no triggerer reports on the third's."""
 
 from datetime import timedelta
 
@@ -15,3 +15,5 @@ with DAG("llm", schedule=None, default_args={"retry_delay": timedelta(0)}) as da
         retries=1,
     )
     VolcanoJobOperator(task_id="refused", image="busybox:1.36", queue_name="not-there")
+    # `dag.test()` gives a trigger no task instance, so it stores nothing.
+    VolcanoJobOperator(task_id="unseen", image="busybox:1.36", cmds=["true"], deferrable=True)
