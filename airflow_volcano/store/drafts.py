@@ -62,7 +62,10 @@ class TryWriter:
     def end(self, *, failed: bool | None) -> None:
         self._ended_at, self._failed = time.time(), failed
 
-    def latest_view(self) -> Packed | None:
+    def has_job(self) -> bool:
+        return bool(self._jobs[1] or self._latest_view())
+
+    def _latest_view(self) -> Packed | None:
         """This process's last, or else that of the one that followed the job before."""
         if self._view is None and compat.can_feed_tab():
             self._view = compat.BaseXCom.get_one(key=view_key(self._try_number), **asdict(self._task))
@@ -88,7 +91,7 @@ class TryWriter:
         if not last and (not draft.history or (self._written and draft == replace(self._written, view=None))):
             return
         if not compat.XCOMS_OUTLIVE_TRIES:
-            draft.view = self.latest_view()
+            draft.view = self._latest_view()
         if draft != self._written and (draft.history or draft.view):
             self._set_draft(draft)
             self._written = draft

@@ -120,7 +120,7 @@ class Reporter:
         was_stopped = isinstance(error, KilledError) or not isinstance(error, Exception | None)
         failed = None if was_stopped else not isinstance(error, compat.AirflowSkipException | None)
         with self._harmlessly("store this try's error for the Volcano tab"):
-            if failed and self._writer.latest_view() is None:
+            if failed and not self._writer.has_job():
                 self._writer.write_view(
                     pack_refusal(compat.redact(str(error) or repr(error)), self._ti.dag_id)
                 )
