@@ -1,21 +1,15 @@
 """Today's code takes over from the released code itself, which comes from the repository's history."""
 
 import json
-import os
-import subprocess
-import sys
-import tarfile
-from pathlib import Path
 from runpy import run_path
 
 import pytest
 
+from tests.rig.releases import RELEASES, Release
 from tests.rig.tasks import Try
 
 pytestmark = pytest.mark.slow
 
-#: The commit of each format version.
-RELEASES = {1: "80df61b"}
 TASK = {"max_tries": 1, "id": "one"}
 OPERATORS = """
 from airflow_volcano import VolcanoJobOperator, compat
@@ -39,10 +33,9 @@ def function():
 """
 DEFER = f"""
 import json, os, sys
-import airflow_volcano, operators
+import operators
 from tests.rig.tasks import Try
 
-assert airflow_volcano.__file__.startswith(os.getcwd())
 deferred = {{}}
 for run_id in ("deferred", "adopted"):
     for name in ("script", "function"):
@@ -63,21 +56,11 @@ json.dump(asyncio.run(main()), open("event.json", "w"))
 """
 
 
-@pytest.fixture(params=RELEASES.values())
-def released(request, tmp_path):
+@pytest.fixture
+def released(commit, tmp_path):
     """Runs a program with the released code."""
-    command = ["git", "archive", f"--output={tmp_path}/code.tar", request.param, "airflow_volcano", "tests"]
-    if subprocess.run(command, cwd=Path(__file__).parents[2]).returncode:
-        pytest.skip(f"NOT TESTED: this clone lacks commit {request.param}")
-    with tarfile.open(tmp_path / "code.tar") as archive:
-        archive.extractall(tmp_path)
     (tmp_path / "operators.py").write_text(OPERATORS)
-
-    def run(program, *arguments):
-        env = {**os.environ, "PYTHONPATH": str(tmp_path)}
-        subprocess.run([sys.executable, "-c", program, *arguments], cwd=tmp_path, env=env, check=True)
-
-    return run
+    return Release.unpack(commit, tmp_path).run
 
 
 def follow(arguments):
@@ -92,6 +75,7 @@ def follow(arguments):
     return asyncio.run_coroutine_threadsafe(event(), triggerer_loop()).result()
 
 
+@pytest.mark.parametrize("commit", RELEASES.values())
 def test_what_a_release_deferred_is_finished_and_what_it_submitted_is_adopted(
     released, connection, gate, cluster, namespace, tmp_path
 ):
@@ -117,6 +101,7 @@ def test_what_a_release_deferred_is_finished_and_what_it_submitted_is_adopted(
     assert cluster.leftovers(namespace) == []
 
 
+@pytest.mark.parametrize("commit", [RELEASES[1]])
 def test_a_triggerer_that_is_not_yet_upgraded_still_follows_the_job(released, connection, gate, tmp_path):
     script = run_path(str(tmp_path / "operators.py"))["script"]
 
