@@ -11,10 +11,12 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from importlib import metadata
 from pathlib import Path
+from typing import IO, Any
 
 import psutil
 
@@ -75,16 +77,13 @@ class LocalAirflow:
         home: Path,
         dags_folder: Path,
         env: Mapping[str, str] | None = None,
-        python: str = sys.executable,
         database_url: str | None = None,
         port: int = 0,
     ) -> None:
         self.home = Path(home).resolve()
         self.password = secrets.token_hex(8)
-        self._python = python
         self._running: dict[str, subprocess.Popen[bytes]] = {}
-        asking = "from importlib.metadata import version; print(version('apache-airflow'))"
-        self.version = subprocess.check_output([python, "-c", asking], text=True).strip()
+        self.version = airflow_version()
         self.major = int(self.version.partition(".")[0])
         port = _free_port(port)
         self.url = f"http://127.0.0.1:{port}"
@@ -125,7 +124,7 @@ class LocalAirflow:
         self.env = {
             **{name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")},
             "AIRFLOW_HOME": str(self.home),
-            "PATH": f"{Path(python).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
             "no_proxy": ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")])),
             **{f"AIRFLOW__{name}": value for name, value in settings.items()},
             **(env or {}),
@@ -154,7 +153,7 @@ class LocalAirflow:
 
     def run_module(self, *words: str) -> str:
         """The same for any Python module, with Airflow's settings."""
-        command = [self._python, "-m", *words]
+        command = [sys.executable, "-m", *words]
         done = subprocess.run(command, env=self.env, cwd=self.home, capture_output=True, text=True)
         if done.returncode:
             raise VolcanoError(f"`{' '.join(words[:3])}` failed:\n{done.stderr[-2000:]}")
@@ -168,15 +167,8 @@ class LocalAirflow:
             if name in self._running:
                 raise VolcanoError(f"Airflow's {name} is running already.")
             with self.log_file(name).open("ab") as log:
-                self._running[name] = subprocess.Popen(
-                    ["sh", "-c", _TETHER, name, self._python, "-m", "airflow", *self._command(name)],
-                    env=self.env,
-                    cwd=self.home,
-                    stdin=subprocess.PIPE,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                )
+                command, env = self._command(name), self._environment(name)
+                self._running[name] = tethered(command, log, env=env, cwd=self.home)
         while late := [name for name in names if not self._healthy(name, began)]:
             self.check()
             if time.time() > began + PATIENCE_SECONDS:
@@ -228,14 +220,17 @@ class LocalAirflow:
             person = ["-u", self.username, "-f", "Admin", "-l", "Admin", "-e", "admin@localhost"]
             self.run("users", "create", *person, "-r", "Admin", "-p", self.password)
 
+    def _environment(self, name: str) -> dict[str, str]:
+        return self.env
+
     def _command(self, name: str) -> list[str]:
-        kind = name.partition(":")[0]
+        kind, airflow = name.partition(":")[0], [sys.executable, "-m", "airflow"]
         if kind not in COMPONENTS:
             raise VolcanoError(f"Airflow has no component {name!r}, only {', '.join(COMPONENTS)}.")
         if kind in ("scheduler", "triggerer"):
             # Their log servers would listen on every address.
-            return [kind, "--skip-serve-logs"]
-        return ["webserver" if kind == "api-server" and self.major < 3 else kind]
+            return [*airflow, kind, "--skip-serve-logs"]
+        return [*airflow, "webserver" if kind == "api-server" and self.major < 3 else kind]
 
     def _healthy(self, name: str, since: float) -> bool:
         path = "/api/v2/monitor/health" if self.major >= 3 else "/health"
@@ -259,6 +254,26 @@ class LocalAirflow:
 def hostname() -> str:
     """The address by which the components know each other."""
     return "127.0.0.1"
+
+
+def tethered(command: Sequence[str], log: IO[bytes], **options: Any) -> subprocess.Popen[bytes]:
+    """Start a command in a session of its own, which never outlives this process."""
+    return subprocess.Popen(
+        ["sh", "-c", _TETHER, "sh", *command],
+        stdin=subprocess.PIPE,
+        stdout=log,
+        stderr=log,
+        start_new_session=True,
+        **options,
+    )
+
+
+def airflow_version() -> str:
+    """From Airflow 3 on, `apache-airflow` has no code, and may be older than the core that is installed."""
+    try:
+        return metadata.version("apache-airflow-core")
+    except metadata.PackageNotFoundError:
+        return metadata.version("apache-airflow")
 
 
 def _free_port(wanted: int) -> int:
