@@ -1,7 +1,11 @@
 PYTHON ?= python3
-BIN := .venv/bin
-READY := .venv/ready
+# `make test-live AIRFLOW=3.4` uses .venv-3.4 and requirements-3.4.lock. So does every other target.
+VENV := .venv$(AIRFLOW:%=-%)
+LOCK := requirements$(AIRFLOW:%=-%).lock
+BIN := $(VENV)/bin
+READY := $(VENV)/ready
 PYTEST := $(BIN)/pytest $(ARGS)
+COMPILE := $(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --no-header --no-annotate
 
 .PHONY: install demo playground test test-slow test-apiserver test-live chaos bench lint lock
 
@@ -39,15 +43,17 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The package apache-airflow has no code, and its newest release asks for the core of 3.3.
 lock:
-	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.10 \
-		--no-header --no-annotate -o requirements.lock
+	$(COMPILE) --python-version 3.10 -o requirements.lock
+	printf 'apache-airflow-core==3.4.*\napache-airflow-task-sdk==1.4.*\n' \
+		| $(COMPILE) --python-version 3.11 --override /dev/stdin -o requirements-3.4.lock
 
 # uv is only here for speed. pip takes over where uv can't reach the index that pip is set up for.
-$(READY): pyproject.toml requirements.lock
-	@echo "Installing into .venv"
-	@$(PYTHON) -m venv .venv
+$(READY): pyproject.toml $(LOCK)
+	@echo "Installing into $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
 	@$(BIN)/pip install -q uv
-	@$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -r requirements.lock -e . \
-		|| $(BIN)/pip install -q -r requirements.lock -e .
+	@$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode --no-deps -r $(LOCK) -e . \
+		|| $(BIN)/pip install -q --no-deps -r $(LOCK) -e .
 	@touch $@
