@@ -11,6 +11,7 @@ import pytest
 from cryptography.fernet import Fernet
 
 from airflow_volcano import compat
+from tests.rig.releases import RELEASES, Release
 
 pytestmark = pytest.mark.slow
 
@@ -20,9 +21,6 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture
 def answer(connection, tmp_path):
     home = shutil.copytree(Path(__file__).with_name("site"), tmp_path / "site")
-    archive = ["git", "archive", f"--output={tmp_path}/code.tar", "1ad01dc", "airflow_volcano"]
-    subprocess.run(archive, cwd=ROOT, check=True)
-    shutil.unpack_archive(tmp_path / "code.tar", tmp_path / "release")
     env = {
         **os.environ,
         "AIRFLOW_HOME": str(home),
@@ -32,7 +30,10 @@ def answer(connection, tmp_path):
         "AIRFLOW__WORKERS__STATE_STORE_BACKEND": "backends.StateFiles",
         **({"AIRFLOW__CORE__XCOM_BACKEND": "backends.XComFiles"} if compat.AIRFLOW >= (3, 0) else {}),
     }
-    for code, step in ((tmp_path / "release", "with_the_release"), (ROOT, "with_this_code")):
+    for code, step in (
+        (Release.unpack(RELEASES[2], tmp_path / "release").folder, "with_the_release"),
+        (ROOT, "with_this_code"),
+    ):
         command = [sys.executable, "-c", f"import steps; steps.{step}()"]
         subprocess.run(command, cwd=home, env={**env, "PYTHONPATH": str(code)}, check=True)
     return json.loads((home / "answer.json").read_text())
