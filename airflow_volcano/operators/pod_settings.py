@@ -116,8 +116,8 @@ class PodSettingsOperator(VolcanoBaseOperator):
             vars(rendered).update(render(vars(content)))
             return rendered
         if type(content).__name__ == "V1Volume":
-            fields = model_fields(content).items()
-            return {field: value if field in _OF_A_DRIVER else render(value) for field, value in fields}
+            volume: Any = model_fields(content)
+            return {name: part if name in _OF_A_DRIVER else render(part) for name, part in volume.items()}
         return render(content)
 
     def values_of(self, *names: str) -> Obj:

@@ -75,8 +75,6 @@ class Target:
     namespace: str | None
     queue_name: str | None
     dashboard_url: str | None = None
-    #: Airflow's own pod operators find the same cluster in this connection.
-    serves_pod_operators: bool = True
 
     @classmethod
     def find(cls, conn_id: str | None, get: _Getter = _from_airflow, *, overrides: Extras = _NONE) -> Target:
@@ -147,9 +145,7 @@ class Target:
             conn_id=shown,
         )
         queue = field("queue_name") or field("queue")
-        return cls(
-            conn_id, access, field("namespace"), queue, field("dashboard_url"), not field(PASTED_KUBECONFIG)
-        )
+        return cls(conn_id, access, field("namespace"), queue, field("dashboard_url"))
 
     def _masked(self) -> Target:
         """Airflow masks a pasted kubeconfig only as a whole, and a log line would hold one part of it."""

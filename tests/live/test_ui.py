@@ -277,11 +277,12 @@ def test_in_a_gang_of_500_the_first_failure_is_on_top_and_any_pod_can_be_found(s
     expect(names).to_have_text(["worker-49rank 49"])
 
 
-def test_the_connection_form_hides_the_kubeconfig_and_its_test_names_what_is_missing(
+def test_a_pasted_kubeconfig_never_comes_back_and_outlasts_a_test_and_a_second_save(
     stage, page, proxy, namespace
 ):
     conn_id = fresh_name("form")
     kubeconfig = json.dumps(yaml.safe_load(proxy.kubeconfig.read_text()))
+    server = proxy.url.partition("//")[2]
     values = {"secret_kube_config": kubeconfig, "namespace": namespace, "queue_name": "not-there"}
     if stage.rest.v3:
         page.goto(f"/connections?name_pattern={conn_id}")
@@ -304,14 +305,36 @@ def test_the_connection_form_hides_the_kubeconfig_and_its_test_names_what_is_mis
         form.locator(f"[name={prefix}{name}]").fill(value)
     expect(form.locator(f"[name={prefix}secret_kube_config]")).to_have_attribute("type", "password")
 
+    def stored():
+        return stage.rest.call("GET", f"/connections/{conn_id}")
+
+    def tested(button):
+        with page.expect_response("**/connections/test") as asked:
+            button.click()
+        return asked.value.json()["message"]
+
+    if not stage.rest.v3:
+        assert tested(page.locator("#test-connection")) == "There is no queue not-there."
+    form.get_by_role("button", name="Save").click()
+    eventually(stored)
+    assert json.loads(stored()["extra"])["secret_kube_config"] == "***"
+
+    row = page.get_by_role("row").filter(has_text=conn_id)
     if stage.rest.v3:
-        form.get_by_role("button", name="Save").click()
-        test = page.get_by_role("row").filter(has_text=conn_id).get_by_role("button", name="Test Connection")
+        row.get_by_role("button", name="Edit Connection").click()
+        form.get_by_role("button", name="Extra Fields", exact=True).click()
     else:
-        test = page.locator("#test-connection")
-    with page.expect_response("**/connections/test") as asked:
-        test.click()
-    assert asked.value.json() == {"status": False, "message": "There is no queue not-there."}
+        row.locator("a[href*='/connection/edit/']").click()
+    form.locator(f"[name={prefix}queue_name]").fill("nor-this")
+    assert server not in page.content() + form.locator(f"[name={prefix}secret_kube_config]").input_value()
+    form.get_by_role("button", name="Save").click()
+    eventually(lambda: "nor-this" in stored()["extra"])
+    assert server in stage.airflow.run("connections", "get", conn_id, "--output", "json")
+
+    if stage.rest.v3:
+        page.reload()
+        wanted = "There is no queue nor-this." if compat.AIRFLOW >= (3, 2) else "Paste the kubeconfig again"
+        assert wanted in tested(row.get_by_role("button", name="Test Connection"))
 
 
 @pytest.mark.skipif(compat.HAS_TABS, reason="The tab's test follows the link too.")

@@ -1,5 +1,6 @@
 """VolcanoPodGroup, with each task in a thread. tests/live/test_pod_groups.py has it under a scheduler."""
 
+import json
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -123,6 +124,15 @@ def test_the_size_counts_every_instance_as_admission_will(gang, cluster, namespa
     assert (spec["minMember"], spec["queue"], spec["networkTopology"]["mode"]) == (10, name, "soft")
     assert spec["minResources"] == {"cpu": f"{40 + 30 + 12 + 20 + 6 + 3}m", "memory": "80Mi"}
     gang.delete().result()
+
+
+def test_members_that_could_not_read_a_pasted_kubeconfig_are_refused(gang, proxy, monkeypatch):
+    extra = {"secret_kube_config": proxy.kubeconfig.read_text()}
+    monkeypatch.setenv("AIRFLOW_CONN_VOLCANO_DEFAULT", json.dumps({"conn_type": "volcano", "extra": extra}))
+    with VolcanoPodGroup("gang"):
+        member()
+    assert "gang.a can't read the kubeconfig" in str(gang.start("create").failure())
+    assert not proxy.seen("POST", "/podgroups$")
 
 
 def test_decorated_functions_are_members_too(gang):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_volcano import compat
 from airflow_volcano.errors import SpecError
+from airflow_volcano.provider import PASTED_KUBECONFIG
 from airflow_volcano.spec.quoting import quoted
 
 if TYPE_CHECKING:
@@ -81,6 +82,7 @@ def instances(task: Any, group_name: str, context: Context) -> Iterator[Any]:
     """The rendered operator of each of the task's instances, as its own worker will have it."""
     # Rendering works in place, so values are copied. The tasks that they refer to must not be.
     shared = {id(each): each for each in (task.dag, *task.dag.tasks)}
+    connections = set()
     for arguments, data in _expansions(task, context) if is_mapped(task) else [({}, set())]:
         instance = (task.unmap(arguments) if is_mapped(task) else task).prepare_for_execution()
         fields = [name for name in instance.template_fields if name not in data]
@@ -90,7 +92,19 @@ def instances(task: Any, group_name: str, context: Context) -> Iterator[Any]:
             instance.annotations[GROUP_ANNOTATION] = group_name
         instance.template_fields = fields
         instance.render_template_fields(context, task.get_template_env())
+        if instance.kubernetes_conn_id not in connections:
+            connections.add(instance.kubernetes_conn_id)
+            _check_cluster(instance)
         yield instance
+
+
+def _check_cluster(operator: Any) -> None:
+    """The pod operator can't see the Volcano form's kubeconfig, and would use this machine's cluster."""
+    if not (operator.config_file or operator.in_cluster) and operator.hook.conn_extras.get(PASTED_KUBECONFIG):
+        raise SpecError(
+            f"{operator.task_id} can't read the kubeconfig that was pasted into connection "
+            f"{quoted(operator.kubernetes_conn_id)}. Give the task a connection of the type kubernetes."
+        )
 
 
 def member_of(operator: Any, group_name: str, scheduler_name: str) -> MemberTask:
