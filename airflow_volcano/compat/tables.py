@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from airflow import settings
-from airflow.models import log, taskinstance, xcom
+from airflow.models import dag, log, taskinstance, xcom
 from airflow.models.crypto import get_fernet
 from airflow.models.variable import Variable
 from sqlalchemy import and_, literal, or_, select, union_all
@@ -24,6 +24,7 @@ from airflow_volcano.compat import AIRFLOW, conf
 ADDRESS = ("dag_id", "task_id", "run_id", "map_index")
 
 audit_log: Any = log.Log.__table__
+dags: Any = dag.DagModel.__table__
 variables: Any = Variable.__table__
 _instances: Any = taskinstance.TaskInstance.__table__
 

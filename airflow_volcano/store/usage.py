@@ -46,7 +46,15 @@ def read_usage(seconds: float, dag_ids: Collection[str] | None = None) -> Usage:
                 sums.add(decode(text or ""))
             except msgspec.DecodeError:
                 sums.unreadable += 1
+        sums.lacks_deleted_dags = dag_ids is not None and _has_deleted_dags(database, sums.since)
     return sums
+
+
+def _has_deleted_dags(database: Connection, since: float) -> bool:
+    log, dags = tables.audit_log, tables.dags
+    is_deleted = ~select(dags.c.dag_id).where(dags.c.dag_id == log.c.dag_id).exists()
+    query = select(log.c.id).where(log.c.event == records.USAGE, log.c.dttm >= records.moment(since))
+    return database.execute(query.where(is_deleted).limit(1)).first() is not None
 
 
 def _texts(

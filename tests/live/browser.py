@@ -25,6 +25,14 @@ def chromium():
         browser.close()
 
 
+def out_of_sight(part):
+    """The texts of the table cells that are cut, or that one would have to scroll sideways to."""
+    return part.locator("th, td").evaluate_all(
+        """cells => cells.filter(cell => cell.scrollWidth > cell.clientWidth + 1
+            || cell.getBoundingClientRect().right > innerWidth).map(cell => cell.innerText)"""
+    )
+
+
 def expect(locator):
     from playwright.sync_api import expect
 

@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+from contextlib import contextmanager
 from types import SimpleNamespace
 from urllib.parse import quote
 
@@ -12,12 +13,13 @@ import yaml
 from msgspec.structs import replace
 
 from airflow_volcano import compat
+from airflow_volcano.diagnosis.wording import duration
 from airflow_volcano.lifecycle.records import JobUpdate
 from airflow_volcano.store.packing import pack, unpack, view_key
 from airflow_volcano.store.view import view_of
 from tests.diagnosis.scene import Scene as MadeUpGang
 from tests.diagnosis.scene import exited, running
-from tests.live.browser import PATIENCE_MS, chromium, expect
+from tests.live.browser import PATIENCE_MS, chromium, expect, out_of_sight
 from tests.live.rig import FINAL
 from tests.live.scene import TASK, Scene, eventually
 from tests.rig.cluster import fresh_name
@@ -117,6 +119,15 @@ def store_view(show, task_id, view, try_number=1, map_index=-1):
     show.scene.rest.call("PATCH", entry, json={"value": view, "map_index": map_index})
 
 
+@contextmanager
+def narrow(page):
+    """As wide as the tab is beside Airflow's grid, in a window of 768 px."""
+    wide = page.viewport_size
+    page.set_viewport_size({"width": 340, "height": 800})
+    yield
+    page.set_viewport_size(wide)
+
+
 def figure(tab, name):
     return tab.locator("#figures div").filter(has_text=name).locator("dd")
 
@@ -139,12 +150,14 @@ def test_the_tab_follows_a_gang_to_its_failed_rank_and_outlives_the_job(show, pa
     expect(tab.locator("#fates")).to_have_text("1 failed2 stopped")
     pod, _, node, exit_code, _ = tab.locator("#pods tr.first td").all_inner_texts()
     assert (pod.removesuffix("failed first")[-8:], exit_code) == ("-1rank 1", "42")
+    expect(tab.locator("#cause strong").first).to_contain_text("Rank 1 failed first.")
+    with narrow(page):
+        assert out_of_sight(tab) == []
     expect(tab.locator("#cause")).to_contain_text(f"on node {node}")
     expect(tab.locator("#cause")).to_contain_text("What to try:")
     expect(tab.locator("#cause pre")).to_contain_text(MARKUP)
     assert tab.locator("img, #cause b").count() == 0
-    if show.scene.rest.airflow.version != "3.1.0":  # It doesn't tell a task that a Variable is secret.
-        expect(tab.locator("#cause pre")).to_contain_text("the key is ***")
+    expect(tab.locator("#cause pre")).to_contain_text("the key is ***")
 
 
 def test_the_tab_says_why_a_job_waits_in_airflows_theme_and_keeps_a_cleared_try(show, page):
@@ -168,7 +181,7 @@ def test_the_tab_says_why_a_job_waits_in_airflows_theme_and_keeps_a_cleared_try(
 
     eventually(first_try_shows)
     # The second try may remove the job before the first one's trigger hears of the clear.
-    ending = re.compile("ended before its job had a verdict|Unless the task was cleared")
+    ending = re.compile("ended before its job had succeeded|Unless the task was cleared")
     expect(tab.locator("body")).to_contain_text(ending)
 
 
@@ -194,8 +207,10 @@ def test_a_recovered_try_shows_both_jobs_with_the_figures_of_its_summary(show, p
     ]
     assert second[:2] == ["Job 2", "completed"]
     for name, key in {"Queue wait": "queue_wait", "Run time": "run", "Time lost": "down"}.items():
-        minutes, seconds = divmod(int(summary[f"{key}_seconds"] + 0.5), 60)
-        expect(figure(tab, name)).to_have_text(f"{minutes} min {seconds} s".removeprefix("0 min "))
+        expect(figure(tab, name)).to_have_text(duration(summary[f"{key}_seconds"]))
+    assert re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d \S+", first[4])
+    with narrow(page):
+        assert out_of_sight(tab) == []
     expect(tab.locator("#queue")).to_be_hidden()
 
 
@@ -212,16 +227,19 @@ def test_a_waiting_job_leads_to_its_queues_holder_and_neither_looks_alive_once_s
     expect(tab.locator("#place")).to_contain_text("no job is ahead of this one. This is an estimate")
     age = tab.locator("#holders td").last
     expect(age).not_to_have_text(age.inner_text())
-    wide = page.viewport_size
-    page.set_viewport_size({"width": 360, "height": 800})  # The frame's width in a window of 800 px.
-    assert max(cell.bounding_box()["height"] for cell in tab.locator(".shares > span").all()) < 25
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-    page.set_viewport_size(wide)
+    with narrow(page):
+        assert max(cell.bounding_box()["height"] for cell in tab.locator(".shares > span").all()) < 25
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert out_of_sight(tab) == []
 
     tab = open_tab(page, show, waiter)
     tab.get_by_role("link", name=f"{show.run.dag_id}/{holder}").click()
     page.wait_for_url(f"**/tasks/{holder}/plugin/volcano")
     expect(tab.locator("#fates")).to_have_text("2 running")
+    for step, task_id in ((page.go_back, waiter), (page.go_forward, holder)):
+        step()
+        page.wait_for_url(f"**/tasks/{task_id}/plugin/volcano")
+        expect(tab.locator("h1")).to_contain_text(show.run.xcom(task_id, "job_name"))
 
     # A job that has failed while its task goes on, as between two jobs of a recovery.
     real = stored(holder)
@@ -275,6 +293,19 @@ def test_in_a_gang_of_500_the_first_failure_is_on_top_and_any_pod_can_be_found(s
     expect(names).to_have_count(2)
     tab.get_by_title("worker-49: stopped").click()
     expect(names).to_have_text(["worker-49rank 49"])
+
+
+def test_the_page_lists_a_job_that_no_triggerer_follows_yet(show, page, stage):
+    row = page.get_by_role("row").filter(has_text=f"{show.run.dag_id}/waits")
+    page.goto("/volcano-overview/page")
+    expect(row.locator(".badge")).to_have_text("Can't start")
+    stage.kill_triggerer()
+    try:
+        show.run.clear("waits")
+        expect(row.locator(".badge")).to_have_text("Submitted")
+        expect(row).to_contain_text("check that a triggerer is running")
+    finally:
+        stage.start_triggerer()
 
 
 def test_a_pasted_kubeconfig_never_comes_back_and_outlasts_a_test_and_a_second_save(
@@ -353,8 +384,6 @@ def test_with_no_tab_a_running_task_still_has_its_link(scene):
 
 @pytest.mark.parametrize("route", ["view", "tab"])
 def test_only_a_user_who_may_read_the_dag_is_answered(show, stage, route):
-    if route == "tab" and stage.airflow.version == "3.1.0":
-        pytest.skip("A frame can't show a login here, so the page, which holds no data, is open.")
     passwords = json.loads((stage.airflow.home / "passwords.json").read_text())
     path = f"/volcano/{route}/{show.run.dag_id}/gang/-1/{quote(RUN_ID)}"
     with httpx.Client(base_url=stage.airflow.url, trust_env=False, timeout=180) as client:

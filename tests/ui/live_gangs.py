@@ -9,24 +9,28 @@ from msgspec.structs import replace
 from sqlalchemy.orm import Session
 
 from airflow_volcano.diagnosis.cause import Cause
+from airflow_volcano.lifecycle.history import Submission
 from airflow_volcano.lifecycle.records import JobUpdate
 from airflow_volcano.store.packing import pack, view_key
 from airflow_volcano.store.place import PlaceInLine
 from airflow_volcano.store.view import view_of
 from tests.diagnosis.scene import Scene, queue, running
-from tests.ui.week import ODD_QUEUE, Script, put, write_week
+from tests.ui.week import DAY, HOUR, ODD_QUEUE, Script, fault, job, put, write_week
 
 GPU = "nvidia.com/gpu"
 MARKUP = "<img src=x onerror=document.title=1><b>bold</b>"
+LONG_NAME = "fine_tune_" * 20
 
 
-def view(pods, state=None, cause=None, age=600, **more):
-    gang = Scene(pods, {GPU: 8, "cpu": 48})
-    gang.queue = queue({GPU: 128, "cpu": 1024}, {GPU: 120, "cpu": 720})
+def view(pods, state=None, cause=None, age=600, history=(), device=GPU, **more):
+    gang = Scene(pods, {device: 8, "cpu": 48})
+    gang.queue = queue({device: 128, "cpu": 1024}, {device: 120, "cpu": 720})
     for index in range(pods if state else 0):
         gang.pod(index, state)
     now = int(time.time())
-    return replace(view_of(JobUpdate(gang.at(10), cause)), created=now - age, seen=now, **more)
+    return replace(
+        view_of(JobUpdate(gang.at(10), cause, history=history)), created=now - age, seen=now, **more
+    )
 
 
 def add_dags(script, dag_ids):
@@ -54,7 +58,23 @@ def write_gangs(script):
     add_gang(script, "llm", "first", view(2, cause=full, place=PlaceInLine(0, "", [], 0)), map_index=3)
     add_gang(script, "llm", "stopped", view(2, running()), state="failed")
     add_gang(script, "vision", "broken", view(1, cause=Cause("image-pull", MARKUP, severity="fault")))
-    add_gang(script, "vision", "apart", view(1, running(), queue=ODD_QUEUE))
+    add_gang(script, "vision", "apart", view(1, running(), device="huawei.com/Ascend910", queue=ODD_QUEUE))
+    never = Cause("exceeds-queue", "The gang can never fit queue research.")
+    add_gang(script, "vision", LONG_NAME, view(32, cause=never, place=PlaceInLine(2, "", [], 0)))
+    now = time.time()
+    lost = job("lost", now - 2 * HOUR, 1, 16, code="node-lost", fault=fault("node-lost", "gpu-5", now - HOUR))
+    down, up = Submission("next", "next", now - HOUR), job("next", now - 600, None, 16)
+    add_gang(script, "vision", "down", view(2, cause=full, history=(lost, down)))
+    add_gang(script, "vision", "up", view(2, running(), history=(lost, up)))
+
+
+def write_two_months_ago(script, now):
+    """One power cut ends two jobs, after 4 h 58 min in the queue. A third job's DAG was deleted since."""
+    start = now - 60 * DAY
+    for task_id, noticed in ((f"{LONG_NAME}again", HOUR), ("beside", HOUR + 40)):
+        cut = job(task_id, start, 1, 8, wait=17_880, fault=fault("node-lost", "gpu-9", start + noticed))
+        script.task("vision", task_id, [("failed", start + noticed, [cut])])
+    script.task("deleted", "train", [("success", start + HOUR, [job("deleted", start, 1, 8)])])
 
 
 if __name__ == "__main__":
@@ -63,3 +83,4 @@ if __name__ == "__main__":
         add_dags(script, ("llm", "vision"))
         write_week(script, int(time.time()))
         write_gangs(script)
+        write_two_months_ago(script, int(time.time()))

@@ -77,6 +77,8 @@ class Usage:
         self.since, self.now = since, now
         #: How many tries and records the figures lack.
         self.running = self.unreadable = 0
+        #: Only whether, since nobody has the right to read a DAG that is gone.
+        self.lacks_deleted_dags = False
         #: By DAG, task, queue, and whether the try failed.
         self._sums: dict[tuple[str, str, str, bool], _Sums] = defaultdict(_Sums)
         #: By the day's number, and whether the try failed.
@@ -116,7 +118,10 @@ class Usage:
             "If such a job kept running, its real use is higher.": (self._cut_short, "job"),
             "Not counted: {} that this version of the provider can't read.": (self.unreadable, "record"),
         }
-        return [text.format(counted(number, noun)) for text, (number, noun) in notes.items() if number]
+        told = [text.format(counted(number, noun)) for text, (number, noun) in notes.items() if number]
+        if self.lacks_deleted_dags:
+            told.append("Not counted: DAGs that have been deleted. `airflow-volcano usage` counts them.")
+        return told
 
     def add(self, record: UsageRecord) -> None:
         """It runs for each record of the period, so the usual one costs no call, not even to `min`."""

@@ -3,6 +3,12 @@
 // Airflow may be served under a path prefix.
 const AIRFLOW = location.pathname.replace(/\/volcano(\/tab\/.*|-overview\/page)$/, "");
 
+const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+const SLOW_MS = 10000;
+const GIVE_UP_MS = 60000;
+const RETRY_MS = 5000;
+const LOGGED_OUT = "Your session has ended. Reload the page to log in.";
+
 const $ = (id) => document.getElementById(id);
 
 function el(tag, properties, ...children) {
@@ -36,12 +42,23 @@ const badge = (tone, text) => el("span", { className: `badge ${tone}` }, text);
 const count = (number) => number.toLocaleString("en");
 const toggle = (pressed, onclick, ...label) => el("button", { ariaPressed: String(pressed), onclick }, ...label);
 
+// The same text as `duration` in diagnosis/wording.py gives.
 function duration(seconds) {
   const s = Math.max(Math.round(seconds), 0);
-  if (s < 60) return `${s} s`;
-  if (s < 3600) return `${Math.floor(s / 60)} min ${s % 60} s`;
-  if (s < 86400) return `${Math.floor(s / 3600)} h ${Math.floor((s % 3600) / 60)} min`;
-  return `${Math.floor(s / 86400)} d ${Math.floor((s % 86400) / 3600)} h`;
+  if (s < 120) return `${s} s`;
+  const at = UNITS.findIndex(([, size]) => s >= size);
+  const [[large, largeSize], [small, smallSize]] = UNITS.slice(at);
+  const rest = Math.floor((s % largeSize) / smallSize);
+  return `${Math.floor(s / largeSize)} ${large}${rest ? ` ${rest} ${small}` : ""}`;
+}
+
+// In the form and the time zone of Airflow's own pages. They use the browser's zone until the user chooses one.
+function moment(seconds) {
+  const date = new Date(seconds * 1000);
+  const timeZone = JSON.parse(localStorage.getItem("timezone")) || undefined;
+  const zone = new Intl.DateTimeFormat("en", { timeZone, timeZoneName: "short" }).formatToParts(date).at(-1).value;
+  // Swedish writes 2026-01-31 14:05:00.
+  return `${date.toLocaleString("sv", { timeZone })} ${zone}`;
 }
 
 // Airflow's frame may not load another page into the window, so Airflow's own router is asked to go there.
@@ -70,12 +87,43 @@ function followTheme() {
   apply();
 }
 
-async function ask(url) {
-  // Airflow 3.1.0 keeps its login here. Later ones use a cookie.
-  const token = localStorage.getItem("token");
-  const response = await fetch(url);
-  return response.status === 401 && token ? fetch(url, { headers: { Authorization: `Bearer ${token}` } }) : response;
-}
-
 // A page in the background asks for nothing.
 const later = (action, ms) => setTimeout(() => (document.hidden ? document.addEventListener("visibilitychange", action, { once: true }) : action()), ms);
+
+let polls = 0;
+
+// Keeps asking for `url`, until the next call. `show` takes each answer, and returns how long to pause, or null to stop.
+function poll(url, refusals, show) {
+  const number = ++polls;
+  let answeredAt;
+  const warn = (text) => {
+    if (number !== polls) return;
+    fill("warning", text, answeredAt && ` What you see is from ${moment(answeredAt)}.`);
+    if (!answeredAt) fill("notice");
+  };
+  const round = async () => {
+    if (number !== polls) return;
+    const request = new AbortController();
+    const timers = [setTimeout(warn, SLOW_MS, "Airflow is slow to answer. Still waiting."), setTimeout(() => request.abort(), GIVE_UP_MS)];
+    let pause = RETRY_MS;
+    try {
+      const response = await fetch(url, { signal: request.signal });
+      const body = response.ok && (await response.json());
+      if (number !== polls) return;
+      if (body) {
+        pause = show(body);
+        answeredAt = Date.now() / 1000;
+        fill("warning");
+      } else {
+        warn({ 401: LOGGED_OUT, ...refusals }[response.status] ?? `Airflow answered with error ${response.status}. The API server's log has the cause. Trying again.`);
+      }
+    } catch (error) {
+      console.error(error);
+      warn("Airflow doesn't answer. Trying again.");
+    } finally {
+      timers.forEach(clearTimeout);
+    }
+    if (pause !== null) later(round, pause);
+  };
+  round();
+}

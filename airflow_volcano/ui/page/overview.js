@@ -1,56 +1,59 @@
-const REFRESH_MS = { now: 5000, past: 60000 };
+const REFRESH_MS = { now: 5000, history: 60000 };
 const FIRST_ROWS = 25;
-const VIEWS = { now: "Now", past: "History" };
+const VIEWS = { now: "Now", history: "History" };
 const PERIODS = { 1: "24 hours", 7: "7 days", 30: "30 days", 90: "90 days" };
 const GROUPINGS = { dag: "By DAG", task: "By task", queue: "By queue", node: "Nodes to repair" };
-const STATUSES = { trouble: "Trouble", waiting: "Waiting", starting: "Starting", running: "Running", ending: "Ending" };
-const REFUSALS = { 401: "Your session has ended. Log in to Airflow again.", 403: "You need the right to read task instances." };
+const STATUSES = { trouble: "Trouble", blocked: "Can't start", recovering: "Recovering", waiting: "Waiting", submitted: "Submitted", starting: "Starting", running: "Running", ending: "Ending" };
+const REFUSALS = { 403: "You need the right to read task instances." };
+
+const OFFERS = { view: VIEWS, days: PERIODS, by: GROUPINGS };
+// Inside Airflow's frame, the address that is reloaded, bookmarked and shared is Airflow's.
+const WINDOWS = window.frameElement ? [parent, window] : [window];
 
 const choice = { view: "now", days: "7", by: "dag" };
 const unfolded = new Set();
-let answer, timer, requests = 0;
+let answer;
 
 const hours = (number) => number.toLocaleString("en", { maximumFractionDigits: number < 1 ? 2 : number < 100 ? 1 : 0 });
-const roughly = (seconds) => duration(seconds < 60 ? seconds : Math.round(seconds / 60) * 60).replace(/min 0 s$/, "min");
 const percent = (share) => `${Math.round(100 * share)}%`;
 const day = (date) => new Date(date).toLocaleDateString("en", { month: "short", day: "numeric", timeZone: "UTC" });
-const resourceName = (resource) => (resource.endsWith("/gpu") ? "GPU" : ({ cpu: "CPU", memory: "Memory" }[resource] ?? resource));
-const gpusFirst = (a, b) => b.endsWith("/gpu") - a.endsWith("/gpu");
+const resourceName = (resource) => (resource.endsWith("/gpu") ? "GPU" : ({ cpu: "CPU", memory: "Memory" }[resource] ?? resource.split("/").at(-1)));
 const figure = (name, value, more, className = "") => el("div", null, el("dt", null, name), el("dd", { className }, value, more && el("small", null, more)));
 
-async function refresh() {
-  clearTimeout(timer);
-  const request = ++requests;
-  try {
-    const response = await ask(choice.view === "now" ? "now" : `history?days=${choice.days}`);
-    if (!response.ok) throw new Error(REFUSALS[response.status] ?? `Airflow answered with error ${response.status}. Its API server's log has the cause.`);
-    const body = await response.json();
-    if (request !== requests) return;
-    answer = body;
-    render();
-  } catch (error) {
-    if (request !== requests) return;
-    fill("notice", error instanceof TypeError ? "Airflow doesn't answer. Trying again." : error.message);
+function readAddress() {
+  for (const [key, value] of new URLSearchParams(WINDOWS[0].location.search)) {
+    if (Object.hasOwn(OFFERS, key) && Object.hasOwn(OFFERS[key], value)) choice[key] = value;
   }
-  timer = later(refresh, REFRESH_MS[choice.view]);
+}
+
+// The frame's address is set too, since Airflow 3.3 and later copy it to their own when the frame has loaded.
+function writeAddress() {
+  const query = choice.view === "now" ? "" : `?${new URLSearchParams(choice)}`;
+  for (const { history, location } of WINDOWS) history.replaceState(history.state, "", location.pathname + query);
 }
 
 // The buttons are made once, so that the keyboard's focus stays on them.
-function offer(id, key, labels, then) {
+function offer(id, key, then) {
   const choose = (value) => (event) => {
     choice[key] = value;
     for (const button of $(id).children) button.ariaPressed = String(button === event.currentTarget);
+    writeAddress();
     then();
   };
-  fill(id, ...Object.entries(labels).map(([value, label]) => toggle(choice[key] === value, choose(value), label)));
+  fill(id, ...Object.entries(OFFERS[key]).map(([value, label]) => toggle(choice[key] === value, choose(value), label)));
 }
 
 function load() {
   answer = null;
   $("now").hidden = $("past").hidden = true;
-  $("periods").hidden = choice.view !== "past";
+  $("periods").hidden = choice.view !== "history";
+  fill("warning");
   fill("notice", "Loading…");
-  refresh();
+  poll(choice.view === "now" ? "now" : `history?days=${choice.days}`, REFUSALS, (body) => {
+    answer = body;
+    render();
+    return REFRESH_MS[choice.view];
+  });
 }
 
 function render() {
@@ -76,35 +79,41 @@ function table(name, columns, rows, className = "") {
 function renderNow({ now, queues }) {
   const gangs = queues.flatMap((queue) => queue.gangs);
   const having = (...statuses) => count(gangs.filter((gang) => statuses.includes(gang.status)).length);
+  const troubled = having("trouble", "blocked");
   $("now").hidden = !gangs.length;
   fill("notice", !gangs.length && "No Volcano job is running or waiting in the DAGs that you may read. A queue appears here while one of their tasks has a job in it.");
   fill(
     "counts",
-    figure("In trouble", having("trouble"), null, having("trouble") === "0" ? "" : "trouble"),
-    figure("Waiting", having("waiting")),
+    figure("In trouble", troubled, null, troubled === "0" ? "" : "trouble"),
+    figure("Recovering", having("recovering")),
+    figure("Waiting", having("waiting", "submitted")),
     figure("Running", having("starting", "running", "ending")),
   );
   fill("queues", ...queues.map((queue) => queueSection(queue, now)));
 }
 
 function queueSection({ name, state, shares, seen, gangs }, now) {
-  const age = (time) => (now - time < 60 ? "under 1 min" : roughly(now - time));
+  const age = (time) => duration(now - time);
   const columns = [
     ["State", (gang) => badge(gang.status, STATUSES[gang.status])],
-    ["Task", (gang) => taskLink(gang)],
+    ["Task", (gang) => [taskLink(gang), el("small", null, gang.run_id)]],
     ["Size", size],
     ["Age", (gang) => gang.created && age(gang.created), "number"],
     ["Est. place", (gang) => gang.place && count(gang.place), "number"],
-    ["Reason", (gang) => [gang.reason, gang.code && el("code", null, gang.code)]],
+    ["Reason", (gang) => [gang.reason, gang.code && el("code", null, gang.code), gang.recoveries && el("small", null, recoveries(gang))]],
   ];
-  const when = state ? `${state}, read ${age(seen)} ago` : "Its tasks have not read its use.";
+  const when = state ? `${state}. Use as of ${age(seen)} ago` : "No task has reported how much of this queue is in use.";
   return el(
     "section",
     null,
     el("div", { className: "heading" }, el("h2", null, `Queue ${name}`), muted(when)),
-    el("div", { className: "use" }, ...[...shares].sort((a, b) => gpusFirst(a.resource, b.resource)).map(meter)),
+    el("div", { className: "use" }, ...shares.map(meter)),
     ...table(`Gangs of queue ${name}`, columns, gangs, "gangs"),
   );
+}
+
+function recoveries({ recoveries: times, last_fault: fault }) {
+  return `↻ ${count(times)} ${times === 1 ? "recovery" : "recoveries"}${fault && `. Last fault: ${fault}`}`;
 }
 
 function meter({ resource, used, capability, fraction }) {
@@ -114,7 +123,7 @@ function meter({ resource, used, capability, fraction }) {
 }
 
 function size({ pods, running_pods: running, asks }) {
-  const [main] = Object.keys(asks).sort(gpusFirst);
+  const [main] = Object.keys(asks);
   const some = running && running < pods ? `${count(running)} of ` : "";
   return [`${some}${count(pods)} pod${pods === 1 ? "" : "s"}`, main && muted(` · ${asks[main]} ${resourceName(main)}`)];
 }
@@ -125,10 +134,10 @@ const FIGURES = [
   ["On failed tries", (row) => percent(row.failed_gpu_share)],
   ["CPU-hours", (row) => hours(row.cpu_hours)],
   ["On failed tries", (row) => percent(row.failed_cpu_share)],
-  ["Median wait", (row) => roughly(row.median_wait_seconds)],
-  ["Worst wait", (row) => roughly(row.worst_wait_seconds)],
+  ["Median wait", (row) => duration(row.median_wait_seconds)],
+  ["Worst wait", (row) => duration(row.worst_wait_seconds)],
   ["Recoveries", (row) => count(row.recoveries)],
-  ["Time down", (row) => roughly(row.down_seconds)],
+  ["Time down", (row) => duration(row.down_seconds)],
 ].map((column) => [...column, "number"]);
 
 const NAMES = {
@@ -140,13 +149,13 @@ const NAMES = {
 const NODES = [
   ["Node", (row) => row.name],
   ["Faults", (row) => count(row.faults), "number"],
-  ["Last fault", (row) => new Date(row.last_fault).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })],
-  ["Causes", (row) => Object.entries(row.causes).map(([code, times]) => `${code} (${times})`).join(", ")],
+  ["Last fault", (row) => moment(Date.parse(row.last_fault) / 1000)],
+  ["Causes", (row) => Object.entries(row.causes).map(([code, times]) => `${code} (${times})`).join(", "), "words"],
 ];
 
 function renderPast({ total, days, by, notes }) {
   $("past").hidden = !total.tries;
-  const nothing = `No Volcano task has ended in the last ${PERIODS[choice.days]}, in the DAGs that you may read. Each try counts here once it has ended.`;
+  const nothing = `No Volcano task has run in the last ${PERIODS[choice.days]}, in the DAGs that you may read. A try counts here from when it submits its job.`;
   fill("notice", !total.tries && [nothing, ...notes].join(" "));
   fill(
     "totals",
@@ -159,7 +168,7 @@ function renderPast({ total, days, by, notes }) {
   renderChart(days, total.gpu_hours ? "gpu" : "cpu");
   const rows = by[choice.by];
   const columns = choice.by === "node" ? NODES : [NAMES[choice.by], ...FIGURES];
-  fill("rows", ...(rows.length ? table(GROUPINGS[choice.by], columns, rows) : [el("p", { className: "muted none" }, "No node has caused a fault in this period.")]));
+  fill("rows", ...(rows.length ? table(GROUPINGS[choice.by], columns, rows, choice.by === "node" ? "" : "sums") : [el("p", { className: "muted none" }, "No node has caused a fault in this period.")]));
   fill("notes", ...notes.map((note) => el("p", null, note)));
 }
 
@@ -181,7 +190,7 @@ function renderChart(days, resource) {
   };
   fill(
     "chart",
-    el("div", { className: "heading" }, el("h2", null, `${unit} by day`), muted("UTC"), el("span", { className: "key" }, dot("running"), "succeeded", dot("failed"), "failed")),
+    el("div", { className: "heading" }, el("h2", null, `${unit} by day`), muted("UTC"), el("span", { className: "key" }, dot("running"), "succeeded or still running", dot("failed"), "failed")),
     el(
       "div",
       { className: "plot" },
@@ -193,7 +202,11 @@ function renderChart(days, resource) {
 }
 
 followTheme();
-offer("views", "view", VIEWS, load);
-offer("periods", "days", PERIODS, load);
-offer("groupings", "by", GROUPINGS, render);
+readAddress();
+writeAddress();
+offer("views", "view", load);
+offer("periods", "days", load);
+offer("groupings", "by", render);
+// Airflow stores the chosen time zone there.
+addEventListener("storage", render);
 load();

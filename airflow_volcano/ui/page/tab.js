@@ -6,12 +6,11 @@ const FATES = ["failed", "queued", "starting", "running", "stopped", "succeeded"
 // A deferred task is scheduled and queued again each time that it resumes.
 const GOING_ON = ["running", "deferred", "scheduled", "queued"];
 const OVER = ["success", "failed", "skipped", "upstream_failed", "removed"];
+const REFUSALS = { 403: "You may not read this task, or your session has ended.", 404: "There is no such task instance." };
 
 const choice = { tryNumber: null, fate: null, allRows: false, allLines: false, allHistory: false };
-let answer, timer, requests = 0;
+let answer;
 
-const moment = (time) => new Date(time * 1000).toLocaleString();
-const clock = (time) => new Date(time * 1000).toLocaleString([], { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
 const withoutPrefix = (pod, job) => (pod.startsWith(`${job}-`) ? pod.slice(job.length + 1) : pod);
 
 function choose(changes) {
@@ -19,41 +18,30 @@ function choose(changes) {
   render();
 }
 
-async function refresh() {
-  clearTimeout(timer);
-  const request = ++requests;
+function load() {
   const query = choice.tryNumber === null ? "" : `?try_number=${choice.tryNumber}`;
-  const url = location.pathname.replace("/volcano/tab/", "/volcano/view/") + query;
-  let pause = 5 * REFRESH_MS;
-  try {
-    const response = await ask(url);
-    if (!response.ok) throw new Error(refusal(response.status));
-    const body = await response.json();
-    if (request !== requests) return;
+  poll(location.pathname.replace("/volcano/tab/", "/volcano/view/") + query, REFUSALS, (body) => {
     answer = body;
     render();
     // An earlier try never changes. The latest one may be cleared, even when it is over.
-    if (choice.tryNumber !== null) return;
-    if (!OVER.includes(answer.state)) pause = REFRESH_MS;
-  } catch (error) {
-    if (request !== requests) return;
-    fill("notice", error instanceof TypeError ? "Airflow doesn't answer. Trying again." : error.message);
-  }
-  timer = later(refresh, pause);
+    if (choice.tryNumber !== null) return null;
+    return OVER.includes(answer.state) ? 5 * REFRESH_MS : REFRESH_MS;
+  });
 }
 
-function refusal(status) {
-  if (status === 401) return "Your session has ended. Reload the page to log in.";
-  if (status === 403) return "You may not read this task, or your session has ended.";
-  if (status === 404) return "There is no such task instance.";
-  return `Airflow answered with status ${status}. Trying again.`;
+// Airflow shows the next task by changing this frame's `src`. The browser would count that as a step of its own, so that
+// Back would bring the previous task's job under the present task's header. Replacing the document adds no step.
+function stayOutOfHistory() {
+  const frame = window.frameElement;
+  if (frame) new MutationObserver(() => location.replace(frame.src)).observe(frame, { attributeFilter: ["src"] });
 }
 
 function render() {
+  if (!answer) return;
   const { view, tries } = answer;
   const pick = (number) => () => {
     choice.tryNumber = number === answer.tries.at(-1).number ? null : number;
-    refresh();
+    load();
   };
   const buttons = tries.map((t) => toggle(t.number === answer.try_number, pick(t.number), dot(t.state), `Try ${t.number}`));
   fill("tries", ...(tries.length > 1 ? buttons : []));
@@ -108,7 +96,7 @@ function jobOf(view) {
 function headline(job) {
   if (job.live) return ["running", job.phase || "Submitted"];
   if (job.succeeded) return ["succeeded", "Succeeded"];
-  if (!job.judged) return ["stopped", "Stopped", "The task ended before its job had a verdict. The task's log says whether the job was removed."];
+  if (!job.judged) return ["stopped", "Stopped", "The task ended before its job had succeeded or failed. The task's log says whether the job was removed."];
   if (job.goesOn) return ["warning", "Job ended", "This job has ended, but the task has not. If the task can recover, a new job follows."];
   return ["failed", "Failed"];
 }
@@ -139,10 +127,11 @@ function renderFigures(job) {
   fill("figures", ...Object.entries(figures).map(figure));
 }
 
-function renderCause({ cause, succeeded, judged, live, goesOn }) {
+function renderCause({ cause, succeeded, judged, live, goesOn, pods, size }) {
   if (!cause) return fill("cause");
   const outdated = !judged && !live;
   const tone = outdated ? "stopped" : succeeded === false && !goesOn ? "failed" : judged || cause.severity !== "waiting" ? "warning" : "waiting";
+  const rank = succeeded === false && size > 1 ? pods.find((pod) => pod.runs.some((run) => run.failed_first))?.rank : null;
   const advise = live || (judged && !goesOn);
   fill(
     "cause",
@@ -150,7 +139,7 @@ function renderCause({ cause, succeeded, judged, live, goesOn }) {
       "div",
       { className: tone },
       outdated && el("p", { className: "muted" }, "The last report before the task ended:"),
-      el("p", null, el("strong", null, cause.summary), el("code", null, cause.code)),
+      el("p", null, el("strong", null, Number.isInteger(rank) && `Rank ${rank} failed first. `, cause.summary), el("code", null, cause.code)),
       !outdated && cause.details.length && el("pre", null, ...folded(cause.details)),
       advise && cause.remedy && el("p", null, el("strong", null, "What to try: "), cause.remedy),
     ),
@@ -161,7 +150,7 @@ function renderHistory(job) {
   $("history").hidden = job.history.length < 2;
   const outcome = (row) => {
     if (row.code) return [dot(row.code === "completed" ? "succeeded" : "failed"), row.code, row.exit_code && muted(`exit ${row.exit_code}`)];
-    if (row.restart) return [dot("stopped"), "cause not seen"];
+    if (row.restart) return [dot("stopped"), "cause unknown"];
     return job.live ? [dot(job.waiting ? "queued" : "running"), job.waiting ? "waiting" : "running"] : [dot("stopped"), "stopped"];
   };
   const lost = (row) => (row.still_down ? duration(since(job, row.at)) + (job.live ? " so far" : "") : "down_seconds" in row ? duration(row.down_seconds) : "–");
@@ -173,7 +162,7 @@ function renderHistory(job) {
       el("td", null, ...outcome(row)),
       el("td", { title: row.pod ?? "" }, row.pod ? withoutPrefix(row.pod, row.name) : "–"),
       el("td", { title: row.node ?? "" }, row.node || "–"),
-      el("td", { title: row.at ? moment(row.at) : "" }, row.at ? clock(row.at) : "–"),
+      el("td", null, row.at ? moment(row.at) : "–"),
       el("td", { className: "number" }, "run_seconds" in row ? duration(row.run_seconds) : "–"),
       el("td", { className: "number" }, lost(row)),
     );
@@ -183,7 +172,7 @@ function renderHistory(job) {
   fill(
     "earlier",
     shown.length < job.history.length && el("button", { onclick: () => choose({ allHistory: true }) }, `Show all ${count(job.history.length)}`),
-    leftOut > 0 && muted(`${count(leftOut)} earlier ones are counted above, but not listed.`),
+    leftOut > 0 && muted(`${count(leftOut)} earlier jobs and restarts are not listed. The figures above include them.`),
   );
 }
 
@@ -244,7 +233,7 @@ function renderPods(job) {
     "more",
     shown.length < matching.length && el("button", { onclick: () => choose({ allRows: true }) }, `Show all ${count(matching.length)}`),
     counted > job.pods.length && el("span", null, `${count(job.pods.length)} of ${count(counted)} pods are listed.`),
-    !job.live && counted > 0 && counted < job.size && el("span", null, `${count(counted)} of ${count(job.size)} pods were seen.`),
+    !job.live && counted > 0 && counted < job.size && el("span", null, `Only ${count(counted)} of the job's ${count(job.size)} pods were created or seen by the task.`),
   );
 }
 
@@ -302,7 +291,7 @@ function holders(job) {
   const head = el("tr", null, ...["Held by", "Amount", "State"].map((name) => el("th", null, name)), el("th", { className: "number" }, "Age"));
   const more = job.place.holder_count - job.place.holders.length;
   const table = el("table", { id: "holders" }, el("thead", null, head), el("tbody", null, ...job.place.holders.map(line)));
-  return el("div", { className: "scrolls" }, table, more > 0 && muted(`and by ${count(more)} more`));
+  return el("div", { className: "scrolls" }, table, more > 0 && muted(`${count(more)} more not listed`));
 }
 
 function search(words) {
@@ -311,5 +300,8 @@ function search(words) {
 }
 
 followTheme();
+stayOutOfHistory();
 $("search").oninput = render;
-refresh();
+// Airflow stores the chosen time zone there.
+addEventListener("storage", render);
+load();
