@@ -12,18 +12,22 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, contextmanager
-from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+#: One for each process, since a fork leaves the thread behind.
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 
-@cache
 def _loop(pid: int) -> asyncio.AbstractEventLoop:
-    """One for each process, since a fork leaves the thread behind."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="airflow-volcano", daemon=True).start()
-    return loop
+    """Two threads may ask first. A lock would be unsafe in a signal handler, so one's loop is dropped."""
+    if pid not in _loops:
+        loop = asyncio.new_event_loop()
+        if _loops.setdefault(pid, loop) is loop:
+            threading.Thread(target=loop.run_forever, name="airflow-volcano", daemon=True).start()
+        else:
+            loop.close()
+    return _loops[pid]
 
 
 def start(work: Coroutine[Any, Any, T]) -> Future[T]:

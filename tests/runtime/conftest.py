@@ -20,8 +20,8 @@ class Container:
         call = transport.encode(
             source.describe(function), args, {}, context={}, archive=archive, requirements=requirements
         )
-        transport.install(job, call, python=[*launcher, python], spared=(), result=True)
-        transport.complete([template], call)
+        transport.install(job, call, python=[*launcher, python], spared=())
+        transport.complete(job, call, result=True)
         variables = {each["name"]: each.get("value", "job-worker-0") for each in spec["env"]}
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
