@@ -74,5 +74,5 @@ def _excused(finding: LogFinding) -> LogFinding:
 
 def _has_no_device(pod: Pod, job: Job) -> bool:
     """Other roles have the GPUs, so it is a launcher or a driver. Those print their workers' errors."""
-    with_devices = {role.name for role in job.roles if any("/" in resource for resource in role.requests)}
+    with_devices = {role for role, accelerators in job.accelerators.items() if accelerators}
     return bool(with_devices) and pod.role not in with_devices

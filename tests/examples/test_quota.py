@@ -63,6 +63,22 @@ def test_a_teardown_that_works_does_not_hide_a_failed_member(run_source, cluster
 
 
 @pytest.mark.slow
+def test_members_that_request_nothing_are_given_a_request(run_source, cluster, namespace):
+    body = """
+    with VolcanoPodGroup("gang"):
+        rows = KubernetesPodOperator.partial(task_id="row", on_finish_action="keep_pod", **STOCK)
+        rows.expand(cmds=[["true"]])
+    with VolcanoPodGroup("other"):
+        KubernetesPodOperator(task_id="plain", cmds=["true"], on_finish_action="keep_pod", **STOCK)
+"""
+    assert run_source("bare", body).state == "success"
+    pods = cluster.list("pods", namespace)
+    given = {"requests": {"ephemeral-storage": "1Mi"}}
+    assert [pod["spec"]["containers"][0]["resources"] for pod in pods] == [given, given]
+    assert all(pod["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true" for pod in pods)
+
+
+@pytest.mark.slow
 def test_a_gang_is_sized_from_results_which_stay_text(run_source, cluster, namespace):
     body = """
     @compat.task

@@ -251,7 +251,8 @@ def comparable(pod, *, message_policy):
         pod["metadata"][field] = {
             key: value
             for key, value in pairs
-            if key not in OUR_LABELS | theirs and not key.startswith(PREFIX)
+            if key not in OUR_LABELS | theirs
+            and not key.startswith((PREFIX, "karpenter", "cluster-autoscaler"))
         }
     if not message_policy:
         for container in pod["spec"]["containers"]:

@@ -12,6 +12,10 @@ from typing import TYPE_CHECKING, Any
 from airflow_volcano import compat
 from airflow_volcano.errors import SpecError
 from airflow_volcano.provider import PASTED_KUBECONFIG
+from airflow_volcano.spec import Obj
+from airflow_volcano.spec.parse.merge import merge
+from airflow_volcano.spec.pods.additions import keep_autoscalers_off
+from airflow_volcano.spec.pods.least_resources import NamespacePolicy
 from airflow_volcano.spec.quoting import quoted
 
 if TYPE_CHECKING:
@@ -62,6 +66,8 @@ def join_gang(task: Any, group_name: Any, scheduler_name: str, namespace: str | 
         )
     settings: dict[str, Any] = {"schedulername": scheduler_name}
     settings["annotations"] = {**annotations, GROUP_ANNOTATION: group_name}
+    callbacks = argument(task, "on_execute_callback") or []
+    settings["on_execute_callback"] = [*([callbacks] if callable(callbacks) else callbacks), complete_pods]
     if is_a(task, "KubernetesJobOperator"):
         # Otherwise the task ends, and the teardown begins, before the pods exist.
         settings["wait_until_job_complete"] = True
@@ -107,22 +113,42 @@ def _check_cluster(operator: Any) -> None:
         )
 
 
-def member_of(operator: Any, group_name: str, scheduler_name: str) -> MemberTask:
-    """Built by the operator itself, so template files, the XCom sidecar and `pod_mutation_hook` all count."""
-    from kubernetes.client import ApiClient
+def complete_pods(context: Context) -> None:
+    """What a job's pods get too. It comes last, so that a template, a policy or a hook has had its say."""
+    from kubernetes.client import V1ResourceRequirements
 
-    from airflow_volcano.lifecycle.run.pod_group import MemberTask
+    operator: Any = context["task"]
+    pod = _pod_of(_built(operator))
+    keep_autoscalers_off(completed := copy.deepcopy(pod))
+    added = completed["metadata"]["annotations"].items() - pod["metadata"]["annotations"].items()
+    operator.annotations = {**operator.annotations, **dict(added)}
+    if least := NamespacePolicy(None, None).least_resources(pod["spec"], ()):
+        own = pod["spec"]["containers"][0].get("resources") or {}
+        operator.container_resources = V1ResourceRequirements(**merge(own, least))
+
+
+def _built(operator: Any) -> Obj:
+    """Its pod or Job, built by itself, so template files, the XCom sidecar and `pod_mutation_hook` count."""
+    from kubernetes.client import ApiClient
 
     is_job = is_a(operator, "KubernetesJobOperator")
     build = operator.build_job_request_obj if is_job else operator.build_pod_request_obj
     # Where the provider has it, a dry run saves loading the credentials for each member.
     options = {"dry_run": True} if "dry_run" in inspect.signature(build).parameters else {}
     with ApiClient() as client:
-        built = client.sanitize_for_serialization(build(**options))
-    pod, replicas = built, 1
-    if is_job:
-        pod, parallelism = built["spec"]["template"], built["spec"].get("parallelism", 1)
-        replicas = min(parallelism, built["spec"].get("completions", parallelism))
+        return dict(client.sanitize_for_serialization(build(**options)))
+
+
+def _pod_of(built: Obj) -> Obj:
+    return dict(built["spec"].get("template", built))
+
+
+def member_of(operator: Any, group_name: str, scheduler_name: str) -> MemberTask:
+    from airflow_volcano.lifecycle.run.pod_group import MemberTask
+
+    built = _built(operator)
+    pod, parallelism = _pod_of(built), built["spec"].get("parallelism", 1)
+    replicas = min(parallelism, built["spec"].get("completions", parallelism))
     joined = (pod["metadata"].get("annotations") or {}).get(GROUP_ANNOTATION) == group_name
     if not joined or pod["spec"].get("schedulerName") != scheduler_name:
         raise SpecError(
