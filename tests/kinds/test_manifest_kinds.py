@@ -9,7 +9,7 @@ from airflow_volcano import VolcanoJobOperator
 from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.registry import kind_in
 from airflow_volcano.spec.bundle import OWNED
-from airflow_volcano.spec.pods.additions import avoid_nodes
+from airflow_volcano.spec.pods.node_rules import avoid_nodes
 from airflow_volcano.spec.request import RESULT_PATH, JobRequest
 from tests.rig.manifests import BY_NAME, mpijob, pytorchjob, sparkapplication, tfjob
 from tests.rig.rendering import Rendered
