@@ -1,5 +1,4 @@
-"""Airflow calls `on_kill` from concurrent.futures import ThreadPoolExecutor
-from a signal handler, which only the waiting main thread can run."""
+"""Airflow calls `on_kill` from a signal handler, which only the waiting main thread can run."""
 
 import asyncio
 import signal
