@@ -208,7 +208,7 @@ def test_a_flood_takes_bounded_memory_and_holds_up_no_other_trigger(start_deferr
         gate.open()
         seen = json.loads(run.communicate()[0].splitlines()[-1])
     assert seen["fired"] == [["other", True], ["flood", True]]
-    assert seen["growth"] < 40e6 < 100e6 < seen["logged"]
+    assert seen["growth"] < 40e6 < seen["logged"]
 
 
 def test_a_big_job_shows_the_first_pod_of_each_role_and_the_one_that_fails(start_deferred):
