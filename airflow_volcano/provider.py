@@ -2,7 +2,7 @@
 
 from typing import Any
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 #: The form's field for a kubeconfig. Every Airflow masks an extra that has "secret" in its name.
 PASTED_KUBECONFIG = "secret_kube_config"
@@ -55,10 +55,18 @@ SETTINGS = {
     "result_wrapper": ("boolean", "True", "Run rank 0's shell or Python under a wrapper for large results."),
     "result_image": ("string", "", "An image with busybox, for a sidecar that sends a large result."),
     "log_streams": ("integer", "0", "The most logs that one process streams. 0 is half its open-file limit."),
-    "settle_seconds": ("float", "15", "The least time that a task stays deferred, on Airflow 3."),
+    "settle_seconds": ("float", "15", "The least time that a task stays deferred, on Airflow 3.0 to 3.3."),
     "cleanup_seconds": ("float", "30", "How often a triggerer looks for jobs of ended tasks. 0 is never."),
     "record_usage": ("boolean", "True", "Leave a record of each try, for usage and the Volcano page."),
     "log_limit_mib": ("float", "1024", "The most pod output that one job may add to its task's log."),
+}
+
+_ADDED_IN = {"accelerators": "0.2.0"}
+_MODULES = {
+    "operators": ("job", "pod_group", "queue", "ray", "sweep", "train"),
+    "sensors": ("job",),
+    "hooks": ("volcano",),
+    "triggers": ("job", "named_job"),
 }
 
 
@@ -67,7 +75,19 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "airflow-provider-volcano",
         "name": "Volcano",
         "description": "Run gang-scheduled Volcano jobs on Kubernetes.",
-        "versions": [VERSION],
+        "versions": [VERSION, "0.1.0"],
+        "integrations": [
+            {"integration-name": "Volcano", "external-doc-url": "https://volcano.sh/", "tags": ["software"]}
+        ],
+        **{
+            package: [
+                {
+                    "integration-name": "Volcano",
+                    "python-modules": [f"airflow_volcano.{package}.{module}" for module in modules],
+                }
+            ]
+            for package, modules in _MODULES.items()
+        },
         "connection-types": [
             {
                 "connection-type": "volcano",
@@ -106,7 +126,7 @@ def get_provider_info() -> dict[str, Any]:
                         "type": kind,
                         "default": default,
                         "example": None,
-                        "version_added": "0.1.0",
+                        "version_added": _ADDED_IN.get(name, "0.1.0"),
                     }
                     for name, (kind, default, text) in SETTINGS.items()
                 },

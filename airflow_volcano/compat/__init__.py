@@ -20,6 +20,8 @@ TRIGGERS_HEAR_OF_KILLS = AIRFLOW >= (3, 3)
 EARLY_EVENTS_FAIL_TASKS = (3, 0) <= AIRFLOW < (3, 4)
 #: Before 3.2, two threads that talk to a task's supervisor at once get each other's answers.
 THREADS_MAY_ASK = AIRFLOW >= (3, 2)
+#: A task's messages to its supervisor can't hold a larger number.
+XCOM_HAS_64_BITS = AIRFLOW >= (3, 0)
 #: Plugins can add a tab to a task instance.
 HAS_TABS = AIRFLOW >= (3, 1)
 #: An XCom belongs to one try. Before 3.4 the next try wipes it.

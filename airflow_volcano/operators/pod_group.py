@@ -7,13 +7,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow_volcano import compat
+from airflow_volcano.compat.mapped import argument, is_a, is_mapped
 from airflow_volcano.errors import JobFailedError, SpecError
 from airflow_volcano.operators.driven import DrivenOperator
 from airflow_volcano.operators.failures import airflow_errors
 from airflow_volcano.spec.quoting import quoted
 from airflow_volcano.spec.request import JobRequest, Placement, is_settled
 from airflow_volcano.spec.schema.shape import Findings
-from airflow_volcano.task.arguments.members import argument, instances, is_a, is_mapped, join_gang, member_of
+from airflow_volcano.task.arguments.members import instances, join_gang, member_of
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context

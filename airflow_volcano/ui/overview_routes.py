@@ -5,32 +5,24 @@ from __future__ import annotations
 from time import time
 from typing import Annotated
 
-from airflow.api_fastapi.app import get_auth_manager
-from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-from airflow.api_fastapi.core_api import security
 from fastapi import Depends, FastAPI, Query
 from fastapi.responses import HTMLResponse, Response
 
 from airflow_volcano.compat import tables
+from airflow_volcano.compat.access import MAY_READ_TASKS, readable_dags
 from airflow_volcano.lifecycle.admin.usage import DAY, GROUPINGS
 from airflow_volcano.store.usage import read_usage
 from airflow_volcano.ui.overview import queues_now
-from airflow_volcano.ui.pages import FRAMES_LOG_IN, json_of, page_of, read
+from airflow_volcano.ui.pages import json_of, page_of, read
 
 app = FastAPI(openapi_url=None)
 
 #: With the user's DAGs, this is what Airflow asks for its own list of task instances.
-_MAY_READ = [Depends(security.requires_access_dag("GET", DagAccessEntity.TASK_INSTANCE))]
+_MAY_READ = [MAY_READ_TASKS]
+ReadableDags = Annotated[set[str], Depends(readable_dags)]
 
 
-def _readable_dags(user: security.GetUserDep) -> set[str]:
-    return get_auth_manager().get_authorized_dag_ids(user=user, method="GET")
-
-
-ReadableDags = Annotated[set[str], Depends(_readable_dags)]
-
-
-@app.get("/page", dependencies=_MAY_READ if FRAMES_LOG_IN else [])
+@app.get("/page", dependencies=_MAY_READ)
 def page() -> HTMLResponse:
     return page_of("overview.html", "tab.css", "overview.css", "common.js", "overview.js")
 

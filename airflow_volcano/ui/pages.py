@@ -8,11 +8,8 @@ from importlib.resources import files
 from typing import Any
 
 import msgspec
-from airflow.api_fastapi.core_api import security
 from fastapi.responses import HTMLResponse, Response
 
-#: Airflow 3.1.0 has no session cookie, so a frame can't show a login. A page holds no data.
-FRAMES_LOG_IN = hasattr(security, "COOKIE_NAME_JWT_TOKEN")
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 

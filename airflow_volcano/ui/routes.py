@@ -6,29 +6,25 @@ import re
 from time import time
 from typing import Any
 
-from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-from airflow.api_fastapi.core_api import security
-from fastapi import Depends, FastAPI, HTTPException
+from fastapi import FastAPI, HTTPException
 from fastapi.responses import HTMLResponse, Response
 
 from airflow_volcano.compat import tables
+from airflow_volcano.compat.access import MAY_READ_LOGS, MAY_READ_TASKS
 from airflow_volcano.store.packing import unpack, unpack_refusal
 from airflow_volcano.store.place import TaskAddress
 from airflow_volcano.store.tries import gang_setup_of, stored_view, tries_of
-from airflow_volcano.ui.pages import FRAMES_LOG_IN, json_of, page_of
+from airflow_volcano.ui.pages import json_of, page_of
 
 app = FastAPI(openapi_url=None)
 
 #: A run id may hold slashes, so it comes last.
 _TASK = "/{dag_id}/{task_id}/{map_index}/{run_id:path}"
 #: A failure's report quotes the pod's last lines, so it takes the right to read logs too.
-_MAY_READ = [
-    Depends(security.requires_access_dag("GET", entity))
-    for entity in (DagAccessEntity.TASK_INSTANCE, DagAccessEntity.TASK_LOGS)
-]
+_MAY_READ = [MAY_READ_TASKS, MAY_READ_LOGS]
 
 
-@app.get(f"/tab{_TASK}", dependencies=_MAY_READ if FRAMES_LOG_IN else [])
+@app.get(f"/tab{_TASK}", dependencies=_MAY_READ)
 def page() -> HTMLResponse:
     return page_of("tab.html", "tab.css", "common.js", "tab.js")
 

@@ -10,8 +10,9 @@ import pytest
 from packaging.requirements import Requirement
 
 from airflow_volcano import compat
+from airflow_volcano.compat.mapped import INTERNALS, is_mapped
+from airflow_volcano.compat.tries import TRIGGER_FAILED, is_deferral_timeout
 from airflow_volcano.errors import SpecError
-from airflow_volcano.task.arguments import members
 
 airflow_3 = pytest.mark.skipif(compat.AIRFLOW < (3, 0), reason="Airflow 2 has no supervisor")
 
@@ -60,13 +61,61 @@ def mapped():
         return compat.task(task_id="rank")(lambda n: n).expand(n=[1, 2]).operator
 
 
-@pytest.mark.parametrize("name", [*members.MAPPED_TASK_INTERNALS, "op_kwargs_expand_input.value"])
+@pytest.mark.parametrize("name", [*INTERNALS, "op_kwargs_expand_input.value"])
 def test_a_mapped_task_still_has(mapped, name):
-    assert members.is_mapped(mapped)
+    assert is_mapped(mapped)
     assert attrgetter(name)(mapped) is not None
 
 
 def test_a_mapped_task_that_has_changed_is_refused_rather_than_counted_as_one_pod(mapped):
     del mapped.partial_kwargs
     with pytest.raises(SpecError, match=r"changed how tasks are mapped .*partial_kwargs"):
-        members.is_mapped(mapped)
+        is_mapped(mapped)
+
+
+def test_an_operator_still_has_prepare_for_execution():
+    operator = compat.BaseOperator(task_id="one")
+    assert operator.prepare_for_execution() is not operator
+
+
+@pytest.mark.parametrize("reason", ["Trigger failure", "Trigger timeout"])
+def test_resume_execution_still_raises_for_the_method_fail(reason):
+    with pytest.raises(Exception, match=reason) as raised:
+        compat.BaseOperator(task_id="one").resume_execution(TRIGGER_FAILED, {"error": reason}, {})
+    assert is_deferral_timeout(raised.value) == (compat.AIRFLOW >= (3, 0) and "timeout" in reason)
+
+
+def test_a_task_instance_still_has_what_tells_that_it_is_scheduled_or_resumed():
+    if compat.AIRFLOW >= (3, 0):
+        from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+        assert {"id", "task", "max_tries"} <= RuntimeTaskInstance.model_fields.keys()
+    else:
+        from airflow.models.taskinstance import TaskInstance
+
+        assert {"job_id", "next_method", "max_tries"} <= set(dir(TaskInstance))
+
+
+def test_the_secrets_masker_still_has_redact():
+    assert compat.redact({"password": "hunter2"}) == {"password": "***"}
+
+
+def test_requires_access_dag_and_the_auth_manager_still_guard_routes():
+    if compat.HAS_TABS:
+        access = importlib.import_module("airflow_volcano.compat.access")
+        assert list(inspect.signature(access.MAY_READ_LOGS.dependency).parameters) == ["request", "user"]
+    else:
+        assert importlib.util.find_spec("airflow.api_fastapi") is None
+
+
+def test_only_compat_imports_what_airflow_does_not_offer_to_providers():
+    offered = ("airflow.triggers.base", "airflow.listeners", "airflow.providers.", "airflow import settings")
+    package = Path(compat.__file__).parents[1]
+    imports = [
+        (path.name, found)
+        for path in package.rglob("*.py")
+        if path.parent.name != "compat"
+        for found in re.findall(r"^ *(?:from|import) (airflow[. ].*)", path.read_text(), re.MULTILINE)
+    ]
+    assert imports
+    assert [each for each in imports if not each[1].startswith(offered)] == []

@@ -1,4 +1,4 @@
-"""Pins what programs are written against. A line of interface.txt may be added, and never changed."""
+"""Pins what programs are written against. A line of interface.txt goes only if the changelog says why."""
 
 import argparse
 import importlib
@@ -12,7 +12,7 @@ import airflow_volcano
 from airflow_volcano.cli import COMMANDS
 from airflow_volcano.decorators.volcano import VolcanoFunctionOperator
 from airflow_volcano.diagnosis.cause import CODES
-from airflow_volcano.provider import CONNECTION_FIELDS, SETTINGS
+from airflow_volcano.provider import CONNECTION_FIELDS, SETTINGS, get_provider_info
 
 HOOK_METHODS = """submit_job get_job list_jobs wait_for_job get_logs suspend_job resume_job delete_job
     cleanup_pod_groups get_queue test_connection""".split()  # noqa: SIM905
@@ -100,3 +100,13 @@ def test_airflow_discovers_the_connection_the_decorator_and_the_settings():
     assert manager.hooks["volcano"].hook_class_name == "airflow_volcano.hooks.volcano.VolcanoHook"
     assert "volcano" in manager.taskflow_decorators
     assert "volcano" in dict(manager.provider_configs)["airflow-provider-volcano"]
+
+
+def test_the_providers_info_names_every_public_module_and_the_changelog_its_version():
+    info = get_provider_info()
+    packages = ("operators", "sensors", "hooks", "triggers")
+    listed = {module for package in packages for module in info[package][0]["python-modules"]}
+    public = {cls.__module__ for cls in public_classes().values() if cls.__module__.split(".")[1] in packages}
+    assert public <= listed
+    assert all(map(importlib.util.find_spec, listed))
+    assert f"\n## {info['versions'][0]}\n" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text()

@@ -6,10 +6,10 @@ import copy
 import inspect
 import itertools
 from collections.abc import Iterator, Mapping
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from airflow_volcano import compat
+from airflow_volcano.compat.mapped import argument, expanded_over, instance_of, is_a, is_mapped, set_argument
 from airflow_volcano.errors import SpecError
 from airflow_volcano.provider import PASTED_KUBECONFIG
 from airflow_volcano.spec import Obj
@@ -23,32 +23,6 @@ if TYPE_CHECKING:
     from airflow_volcano.lifecycle.run.pod_group import MemberTask
 
 GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
-#: Airflow has no public way to see a mapped task's arguments, or to build its instances.
-MAPPED_TASK_INTERNALS = ("operator_class", "partial_kwargs", "expand_input.value", "unmap")
-
-
-def is_a(task: Any, class_name: str) -> bool:
-    """By name, since importing those classes loads the Kubernetes client."""
-    kind = task.operator_class if is_mapped(task) else type(task)
-    return any(base.__name__ == class_name for base in kind.__mro__)
-
-
-def is_mapped(task: Any) -> bool:
-    if not any(base.__name__ == "MappedOperator" for base in type(task).__mro__):
-        return False
-    try:
-        attrgetter(*MAPPED_TASK_INTERNALS)(task)
-    except AttributeError as error:
-        # Going on would give the gang a wrong size.
-        raise SpecError(
-            f"The mapped task {task.task_id} can't join a gang: this Airflow has changed how tasks are "
-            f"mapped ({error}). Upgrade the Volcano provider, or write the tasks out without expand()."
-        ) from None
-    return True
-
-
-def argument(task: Any, name: str) -> Any:
-    return task.partial_kwargs.get(name) if is_mapped(task) else getattr(task, name, None)
 
 
 def join_gang(task: Any, group_name: Any, scheduler_name: str, namespace: str | None) -> None:
@@ -71,17 +45,14 @@ def join_gang(task: Any, group_name: Any, scheduler_name: str, namespace: str | 
     if is_a(task, "KubernetesJobOperator"):
         # Otherwise the task ends, and the teardown begins, before the pods exist.
         settings["wait_until_job_complete"] = True
-    mapped = task.expand_input.value if is_mapped(task) else None
+    mapped = expanded_over(task) if is_mapped(task) else None
     mapped = mapped if isinstance(mapped, Mapping) else {}
     if clash := sorted(settings.keys() & mapped.keys()):
         raise SpecError(f"{task.task_id} is mapped over {', '.join(clash)}, which its gang has to set.")
     if namespace and not argument(task, "namespace") and "namespace" not in mapped:
         settings["namespace"] = namespace
     for name, value in settings.items():
-        if is_mapped(task):
-            task.partial_kwargs[name] = value
-        else:
-            setattr(task, name, value)
+        set_argument(task, name, value)
 
 
 def instances(task: Any, group_name: str, context: Context) -> Iterator[Any]:
@@ -90,7 +61,7 @@ def instances(task: Any, group_name: str, context: Context) -> Iterator[Any]:
     shared = {id(each): each for each in (task.dag, *task.dag.tasks)}
     connections = set()
     for arguments, data in _expansions(task, context) if is_mapped(task) else [({}, set())]:
-        instance = (task.unmap(arguments) if is_mapped(task) else task).prepare_for_execution()
+        instance = instance_of(task, arguments)
         fields = [name for name in instance.template_fields if name not in data]
         for name in fields:
             setattr(instance, name, copy.deepcopy(getattr(instance, name), dict(shared)))
@@ -169,7 +140,7 @@ def _expansions(task: Any, context: Context) -> Iterator[tuple[dict[str, Any], s
         return list(values.items() if isinstance(values, Mapping) else values)
 
     decorated = is_a(task, "DecoratedOperator")
-    given = (task.op_kwargs_expand_input if decorated else task.expand_input).value
+    given = expanded_over(task, of_function=decorated)
     if isinstance(given, Mapping):
         # `expand` takes what comes from XCom as data, while `expand_kwargs` renders it.
         data = {name for name, values in given.items() if isinstance(values, compat.XComArg)}

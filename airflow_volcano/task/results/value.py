@@ -130,7 +130,7 @@ def _check_storable(item: Any) -> None:
         what = "NaN" if math.isnan(item) else "Infinity, or a number too large for a float"
         raise BadValueError(f"is {what}", "Write null or text in its place")
     elif isinstance(item, int | Decimal):
-        if compat.AIRFLOW >= (3, 0) and not -(2**63) <= item < 2**64:
+        if compat.XCOM_HAS_64_BITS and not -(2**63) <= item < 2**64:
             raise BadValueError("is a number of more than 64 bits", "Return it as text")
     elif isinstance(item, datetime) and item.year in (MINYEAR, MAXYEAR):
         raise BadValueError(f"is in the year {item.year}, which XCom can't hold", "Use None in its place")
