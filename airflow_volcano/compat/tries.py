@@ -52,6 +52,11 @@ def after_success(ti: Any, operator: Any, action: Callable[[], None]) -> bool:
     return True
 
 
+def is_resumed(ti: Any) -> bool:
+    """Whether this try has deferred before. Only its templates need to know, since they come first."""
+    return bool(getattr(getattr(ti, "_ti_context_from_server", ti), "next_method", None))
+
+
 def is_deferral_timeout(error: BaseException) -> bool:
     """Airflow 2 has no such error: it ends the task before it resumes."""
     return compat.AIRFLOW >= (3, 0) and isinstance(error, compat.TaskDeferralTimeout)

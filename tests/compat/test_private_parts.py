@@ -90,6 +90,7 @@ def test_a_task_instance_still_has_what_tells_that_it_is_scheduled_or_resumed():
         from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
         assert {"id", "task", "max_tries"} <= RuntimeTaskInstance.model_fields.keys()
+        assert "_ti_context_from_server" in RuntimeTaskInstance.__private_attributes__
     else:
         from airflow.models.taskinstance import TaskInstance
 

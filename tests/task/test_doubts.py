@@ -177,3 +177,21 @@ def test_a_success_that_the_first_release_saved_is_not_run_again(connection, pro
     assert proxy.seen("POST", "/jobs$") == []
     Try(operator, context, try_number=2, max_tries=2).result()
     assert len(proxy.seen("POST", "/jobs$")) == 1
+
+
+def test_a_task_that_resumes_waits_until_its_templates_can_be_rendered(start_deferred):
+    errors = []
+
+    def variable():
+        if errors:
+            raise errors.pop()
+        return "true"
+
+    operator = VolcanoJobOperator(task_id="job", image="busybox:1.36", cmds=["{{ var() }}"], deferrable=True)
+    task = Try(operator, {"var": variable})
+    task.stop_triggerer()
+    task.ti.next_method = "execute_complete"
+    errors.append(OSError("The secrets backend is away."))
+    task.start_triggerer()
+    task.result()
+    assert "Could not render a template" in task.log

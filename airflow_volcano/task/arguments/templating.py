@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow_volcano import compat
+from airflow_volcano.compat.tries import is_resumed
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec.parse import load
 from airflow_volcano.spec.parse.scalars import RenderedValue, model_fields
@@ -21,6 +24,8 @@ _NOT_A_COMMENT = "\ue000\ue001"
 _NOT_PYTHON = "\ue002"
 #: A function's arguments. They are Python's values and not a job's fields, so Airflow's own rules apply.
 _PYTHON_ARGUMENTS = ("op_args", "op_kwargs")
+#: A Variable that was deleted looks like one whose backend is down, so the wait has an end.
+_RENDER_SECONDS = 24 * 3600
 
 
 class TemplatedOperator(compat.BaseOperator):
@@ -46,11 +51,32 @@ class TemplatedOperator(compat.BaseOperator):
             env = env.overlay()
             env.extend(for_python=True)
         content = model_fields(content)
+        if isinstance(content, compat.XComArg):
+            return self._patiently(partial(super().render_template, content, context, env), context)
         if not isinstance(content, str):
             return super().render_template(content, context, env, seen_oids)
-        rendered = self._render_text(content, context, env)
+        rendered = self._patiently(partial(self._render_text, content, context, env), context)
         # A manifest's own reader keeps 1.10 as it is.
         return _whole(rendered) if argument not in (None, "manifest") else rendered
+
+    def _patiently(self, render: Callable[[], Any], context: Context) -> Any:
+        """A task that resumes has rendered this before, and has a job. An outage must not fail it."""
+        if not is_resumed(context.get("ti")):
+            return render()
+        import tenacity
+        from jinja2 import TemplateError
+
+        def warn(state: tenacity.RetryCallState) -> None:
+            error = state.outcome and state.outcome.exception()
+            self.log.warning("Could not render a template. The job runs on, and we try again. %r", error)
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type() & tenacity.retry_if_not_exception_type(TemplateError),
+            wait=tenacity.wait_exponential(max=30),
+            stop=tenacity.stop_after_delay(_RENDER_SECONDS),
+            before_sleep=warn,
+            reraise=True,
+        )(render)
 
     def _render_text(self, content: str, context: Context, env: jinja2.Environment) -> Any:
         from jinja2.nativetypes import NativeEnvironment, native_concat
