@@ -39,6 +39,8 @@ from airflow_volcano.timeouts import within
 Obj = dict[str, Any]
 T = TypeVar("T")
 TRANSIENT = (BusyError, UnreachableError)
+#: Not there, there already, and too old: no errors, but what the caller wanted to know.
+_ANSWERS = (404, 409, 410)
 PAGE_SIZE = 250
 PLUGIN_SECONDS = 60
 log = logging.getLogger(__name__)
@@ -52,6 +54,7 @@ class Client:
         self._credentials: Credentials | None = None
         self._loading = asyncio.Lock()
         self._accepted, self._refused_since = False, 0.0
+        self._logged: set[object] = set()
         # aiohttp's own limit would let streams starve everything else in silence. Deletes never queue.
         self._request_slots = asyncio.Semaphore(32)
         self._session = aiohttp.ClientSession(
@@ -80,6 +83,7 @@ class Client:
                 if held is refused:
                     raise self._refusal(why) from None
                 # They are renewed ahead of time, so the old ones may well serve until the next attempt.
+                log.warning("Could not renew the credentials yet. %s", self._with_connection(why))
                 self._credentials = replace(held, refresh_at=time.time() + 15)
             return self._credentials
 
@@ -96,6 +100,14 @@ class Client:
         recovering = self._accepted and time.monotonic() - self._refused_since < self.access.retry_seconds
         message = self._with_connection(message)
         return UnreachableError(message) if recovering else UnauthorizedError(message, 401)
+
+    def _log_refusal(
+        self, status: int, method: str, resource: Resource, part: str | None, action: str
+    ) -> None:
+        """Many callers do without what is refused. The server's own words may quote a secret."""
+        if status not in _ANSWERS and (kind := (status, method, resource, part)) not in self._logged:
+            self._logged.add(kind)
+            log.info("The API server answered %d when asked to %s.", status, action)
 
     def _with_connection(self, message: str) -> str:
         return f"Connection {quoted(self.access.conn_id)}: {message}" if self.access.conn_id else message
@@ -231,6 +243,7 @@ class Client:
                     error = error_from(
                         response.status, await response.read(), response.headers, action, resource
                     )
+                    self._log_refusal(response.status, method, resource, subresource, action)
                     raise self._refusal(str(error)) if response.status == 401 else error
                 self._accepted, self._refused_since = True, 0.0
                 if self.access.keepalive:

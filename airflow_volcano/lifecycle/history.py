@@ -7,8 +7,8 @@ the epoch, by the cluster's clocks.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -24,6 +24,7 @@ ANNOTATION = "history"
 MOST_FAILED_PODS = 20
 #: With nodes to avoid, these causes are a reason to avoid fewer.
 NOWHERE_TO_FIT = ("no-matching-node", "exceeds-cluster")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,12 +173,13 @@ class JobRecord:
 
     @classmethod
     def read(cls, job: Job) -> JobRecord:
-        with suppress(KeyError, msgspec.DecodeError):
-            record = msgspec.json.decode(job.annotations[ANNOTATION], type=cls)
-            # A copy of a job bears its annotations too.
-            if record.submission and record.submission.uid == job.uid:
-                return record
-        return cls()
+        try:
+            record = msgspec.json.decode(job.annotations.get(ANNOTATION, "{}"), type=cls)
+        except msgspec.DecodeError as error:
+            log.warning("Ignoring the record on %s, which can't be read. %s", job.title, error)
+            return cls()
+        # A copy of a job bears its annotations too.
+        return record if record.submission and record.submission.uid == job.uid else cls()
 
 
 def recoveries_after(ended: Sequence[Submission]) -> int:

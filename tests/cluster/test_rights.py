@@ -77,3 +77,12 @@ def test_a_missing_needed_right_is_named_with_its_remedy(start_deferred, proxy, 
     assert f"Not allowed to create jobs.batch.volcano.sh in namespace {namespace}" in error
     assert "deploy/rbac.yaml" in error
     assert cluster.leftovers(namespace) == []
+
+
+def test_a_refusal_that_nothing_depends_on_is_logged_once(start_deferred, proxy, gate, caplog):
+    caplog.set_level("INFO", "airflow_volcano.cluster")
+    proxy.answer(403, path="/nodes$", times=None)
+    task = start_deferred("true", env_vars=gate.env)
+    task.wait_for("config-missing")
+    assert caplog.messages.count("The API server answered 403 when asked to list nodes.") == 1
+    task.kill()

@@ -176,8 +176,10 @@ class Follower:
             await watch.recall_deleted_pods()
         elif watch.job.ended_by_a_deletion(watch.roster):
             # It has failed either way. A success, above, is not taken on trust.
-            with suppress(VolcanoError):
+            try:
                 await watch.recall_deleted_pods(ended_the_job=True)
+            except VolcanoError as error:
+                self._emit(warning(f"It is not known whether a deleted pod ended the job. {error}"))
         return self._judge()
 
     async def _look_around(self) -> None:
@@ -210,6 +212,7 @@ class Follower:
             self._deadlines.nodes_are_known = cluster.nodes is not None
             await self._client.stagger()
             return why_waiting(self._watch.snapshot(), cluster.without(self._rules.avoided)) or rough
+        self._emit(Note("The cluster's nodes and queues are slow to read, so the next cause has no figures."))
         return rough
 
     async def _conclude(self, verdict: Verdict, logs: JobLogs) -> Outcome:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
@@ -160,12 +160,14 @@ class JobWatch(ExitStack):
 
     async def reread_events(self) -> None:
         """The job's own. Their watch may be behind, or still waiting to try again after an outage."""
-        with suppress(VolcanoError, asyncio.TimeoutError):
+        try:
             fields = f"involvedObject.uid={self._ref.uid}"
             listing = self._client.list(EVENTS, self._ref.namespace, fieldSelector=fields)
             listed = await within(EVENTS_SECONDS, listing)
             for event in filter(None, map(Event.of, listed)):
                 self._event_changed(event, False)
+        except (VolcanoError, asyncio.TimeoutError) as error:
+            self._say(EVENTS, f"Without {EVENTS}, less can be said about why a job failed. {error}".strip())
 
     async def recall_deleted_pods(self, *, ended_the_job: bool = False) -> None:
         """A pod that was deleted while nobody watched leaves only its events behind.

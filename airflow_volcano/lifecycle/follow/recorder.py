@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections import Counter
 from dataclasses import replace
 
 import msgspec
 
 from airflow_volcano.cluster.client import Client
+from airflow_volcano.cluster.watch import ASK_AGAIN_SECONDS
 from airflow_volcano.diagnosis.blame import end_of, ending_of, first_failure, harmed
 from airflow_volcano.diagnosis.cause import Fault
 from airflow_volcano.diagnosis.evidence import Snapshot
@@ -37,7 +39,8 @@ class Recorder:
             ref.name, ref.uid, job.created_at, avoided=rules.avoided
         )
         self._held = HeldCounter(self.submission)
-        self._unexplained = False
+        self._unexplained = self._refused = False
+        self._failed_at = 0.0
         self._may_save = rules.owns_job
         self._saved = self._essence(self.record)
 
@@ -117,15 +120,17 @@ class Recorder:
         essence = self._essence(record)
         if not (self._may_save and essence != self._saved and (forgets or essence[1:] != self._saved[1:])):
             return
+        if self._refused and not verdict and time.time() < self._failed_at + ASK_AGAIN_SECONDS:
+            return
         text = msgspec.json.encode(record).decode()
         try:
             if await within(5, annotate(self._client, self._ref, ANNOTATION, text)):
                 self._saved = essence
-        except ForbiddenError as error:
-            self._may_save = False
-            self._emit(warning(f"If the triggerer restarts, it will not know this job's past. {error}"))
-        except (VolcanoError, asyncio.TimeoutError):
-            pass  # The next save makes up for it.
+        except (VolcanoError, asyncio.TimeoutError) as error:
+            if not self._failed_at:
+                why = str(error) or "The API server is slow to answer."
+                self._emit(warning(f"If the triggerer restarts now, it will not know this job's past. {why}"))
+            self._failed_at, self._refused = time.time(), isinstance(error, ForbiddenError)
 
     async def save_end(self, job: Job, report: str) -> None:
         """Only a job that may be replaced waits long enough for another follower to come."""
