@@ -35,7 +35,7 @@ FIELD_BEHAVIOUR = {"hidden_fields": ["host", "schema", "login", "password", "por
 
 #: The `[volcano]` section: type, default and help.
 SETTINGS = {
-    "instance_name": ("string", "default", "Tells apart Airflow installations that share a namespace."),
+    "instance_name": ("string", "default", "Names this Airflow in its jobs' labels and its tasks' keys."),
     "accelerators": ("string", "", "More resource names and DRA device classes that count as GPUs."),
     "api_retry_seconds": ("float", "300", "How long a request is tried again while the API server is away."),
     "api_silence_seconds": (

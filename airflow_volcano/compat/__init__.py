@@ -26,6 +26,8 @@ XCOM_HAS_64_BITS = AIRFLOW >= (3, 0)
 HAS_TABS = AIRFLOW >= (3, 1)
 #: An XCom belongs to one try. Before 3.4 the next try wipes it.
 XCOMS_OUTLIVE_TRIES = AIRFLOW >= (3, 4)
+#: Clearing a task discards what it has in the task state store, unless the user says otherwise.
+CLEARS_EMPTY_THE_STORE = AIRFLOW >= (3, 4)
 
 #: Each name's modules, the newest first. They load on first use, since DAG files are parsed all day.
 #: `airflow.providers.common.compat.sdk` has most of them, but came after Airflow 2.11.0 and 3.1.0.
@@ -44,10 +46,11 @@ _MODULES = {
     "BaseOperator": ("airflow.sdk", "airflow.models.baseoperator"),
     "BaseOperatorLink": ("airflow.sdk", "airflow.models.baseoperatorlink"),
     "BaseSensorOperator": ("airflow.sdk", "airflow.sensors.base"),
-    "BaseXCom": ("airflow.sdk.bases.xcom",),
+    "BaseXCom": ("airflow.sdk.bases.xcom", "airflow.models.xcom"),
     "Context": ("airflow.sdk", "airflow.utils.context"),
     "DAG": ("airflow.sdk", "airflow.models.dag"),
     "DecoratedOperator": ("airflow.sdk.bases.decorator", "airflow.decorators.base"),
+    "NEVER_EXPIRE": ("airflow.sdk",),
     "Stats": ("airflow.sdk.observability.stats", "airflow.stats"),
     "TaskGroup": ("airflow.sdk", "airflow.utils.task_group"),
     "Variable": ("airflow.sdk", "airflow.models.variable"),

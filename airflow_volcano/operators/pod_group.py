@@ -207,10 +207,10 @@ class DeletePodGroupOperator(compat.BaseOperator):
         from airflow_volcano.lifecycle import blocking
         from airflow_volcano.lifecycle.records import log_to
         from airflow_volcano.lifecycle.run.pod_group import release
-        from airflow_volcano.task.identity import identity_of
+        from airflow_volcano.task.identity import identity_of_group
 
         with airflow_errors(), VolcanoHook(self.volcano_conn_id) as hook:
-            identity, emit = identity_of(context), log_to(self.log)
+            identity, emit = identity_of_group(context), log_to(self.log)
             blocking.run(release(hook.client, self.namespace, identity, emit, stop_pods=self.stop_pods))
 
 

@@ -24,11 +24,16 @@ SPEC_HASH_FORMAT = f"{PREFIX}spec-hash-format"
 #: Raise it when the same arguments give another hash. The first format had no annotation.
 HASH_FORMAT = "2"
 FIXED_NAME = f"{PREFIX}fixed-name"
+#: A hash of the namespace and name that the object was given, by which a renamed copy is known.
+ADDRESS = f"{PREFIX}address"
 #: Lists the containers that do the work, so that injected ones can be told apart.
 CONTAINERS = f"{PREFIX}containers"
 #: Lists the user's other containers. Their logs are wanted, and their exit codes are not.
 HELPERS = f"{PREFIX}helper-containers"
 IMPLIED_COMPLETION = f"{PREFIX}implied-completion"
+#: The label of a PodGroup that `VolcanoPodGroup` made. Volcano copies a job's labels to the job's own group.
+BARE_GROUP = f"{PREFIX}bare-group"
+MOST_JOBS_OF_A_TRY = 1000
 OUR_LABELS = frozenset(
     {"dag_id", "task_id", "run_id", "map_index", "try_number", MANAGED_BY, INSTANCE, TASK_INSTANCE}
 )
@@ -46,6 +51,23 @@ class Identity:
     try_number: int
     max_tries: int
     try_id: str = ""
+    #: Makes the key differ from that of the same task instance in another Airflow.
+    #: Empty for one that began before there were salts.
+    salt: str = ""
+    #: The `mark` of each try that Airflow has on record up to this one, with spaces between them.
+    tries: str = ""
+
+    @classmethod
+    def of(cls, namespace: str, name: str, annotations: Mapping[str, str]) -> Identity | None:
+        """The try that submitted this very object. A copy has all of its annotations, and is nobody's."""
+        identity = cls.from_annotations(annotations)
+        if "address" in annotations:
+            return identity if annotations["address"] == address_of(namespace, name) else None
+        if identity is None or "spec-hash" not in annotations or "fixed-name" in annotations:
+            return identity
+        # A job without an address has only the hash in its name.
+        hashes = (digest(identity.name_seed(number)) for number in range(MOST_JOBS_OF_A_TRY))
+        return identity if any(name.endswith(each) or each.startswith(name[1:]) for each in hashes) else None
 
     @classmethod
     def from_annotations(cls, annotations: Mapping[str, str]) -> Identity | None:
@@ -57,12 +79,31 @@ class Identity:
             index, number, tries = (int(annotations[key]) for key in ("map-index", "try-number", "max-tries"))
         except (KeyError, ValueError):
             return None
-        return cls(instance, dag_id, task_id, run_id, index, number, tries, annotations.get("try-id", ""))
+        optional = (annotations.get(key, "") for key in ("try-id", "salt", "tries"))
+        return cls(instance, dag_id, task_id, run_id, index, number, tries, *optional)
 
     @property
     def key(self) -> str:
         """The same for every try of the task instance."""
-        return digest(self.instance, self.dag_id, self.task_id, self.run_id, self.map_index, length=32)
+        ids = self.instance, self.dag_id, self.task_id, self.run_id, self.map_index
+        return digest(*ids, *filter(None, [self.salt]), length=32)
+
+    @property
+    def mark(self) -> str:
+        """Tells this try from one of the same number in a restored copy of the Airflow."""
+        return f"{self.try_number}:{digest(self.try_id)}"
+
+    def descends_from(self, other: Identity) -> bool:
+        """Whether `other` is this try, or an earlier one in the same Airflow."""
+        if self.key != other.key:
+            return False
+        marks = self.tries.split()
+        # Of the tries before the record begins, only the key is known.
+        return not marks or other.mark in marks or other.try_number < int(marks[0].partition(":")[0])
+
+    def name_seed(self, number: int = 0) -> tuple[str | int, ...]:
+        """What the name of a job is made from. `number` counts the jobs that this try has had before."""
+        return self.key, self.try_number, self.try_id, *[number] * bool(number)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -84,7 +125,13 @@ class Identity:
 
     @property
     def annotations(self) -> dict[str, str]:
-        return {PREFIX + field.replace("_", "-"): str(value) for field, value in asdict(self).items()}
+        fields = {key: value for key, value in asdict(self).items() if value or key not in ("salt", "tries")}
+        return {PREFIX + field.replace("_", "-"): str(value) for field, value in fields.items()}
+
+
+def address_of(namespace: str, name: str) -> str:
+    """Hashed, so that whoever replaces the name throughout an exported manifest doesn't change it."""
+    return digest(namespace, name)
 
 
 def stamp(
@@ -141,6 +188,7 @@ def stamp(
     job["metadata"].pop("generateName", None)
     job["metadata"]["name"] = final_name
     job["metadata"]["annotations"] |= {SPEC_HASH: spec_hash, SPEC_HASH_FORMAT: HASH_FORMAT}
+    job["metadata"]["annotations"][ADDRESS] = address_of(namespace, final_name)
     if fixed:
         job["metadata"]["annotations"][FIXED_NAME] = "true"
     return replace(bundle, job=job, companions=companions, notes=(*bundle.notes, *notes))
@@ -219,9 +267,7 @@ def _choose_name(
         )
     else:
         stem = wanted or str(metadata.get("generateName", "")) or identity.task_id
-        name = suffixed(
-            stem, (identity.key, identity.try_number, identity.try_id, *[number] * bool(number)), room
-        )
+        name = suffixed(stem, identity.name_seed(number), room)
     if written and name != written and (place := where_spelt(bundle, written)):
         notes.append(f"The job is called {name}, but {place} still spells {written} and will not find it.")
     elif unique is None and wanted and name != wanted and (place := where_hinted(bundle, wanted)):

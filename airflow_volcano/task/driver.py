@@ -11,7 +11,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
@@ -29,8 +29,11 @@ from airflow_volcano.lifecycle.logs.unread import log_unread
 from airflow_volcano.lifecycle.records import JobRef, Note, OnFinish, Outcome, Rules, plain, warning
 from airflow_volcano.lifecycle.run.following import cause_of, despite_errors, follow_to_decision
 from airflow_volcano.lifecycle.run.recovery import Resubmit, decide
+from airflow_volcano.spec.identity import Identity
 from airflow_volcano.task.connection import Target, setting
 from airflow_volcano.task.deferral import Deferral, TriggerResult
+from airflow_volcano.task.identity import claimed
+from airflow_volcano.task.orphans import OrphanCleaner
 from airflow_volcano.task.reporter import Reporter
 from airflow_volcano.task.worker_log import WorkerLog
 from airflow_volcano.timeouts import within
@@ -130,6 +133,11 @@ class Driver:
         if ref := self._task.pick_up(self):
             self.finish(ref, succeeded=False)
 
+    def claim(self, *, is_first_job: bool) -> Identity:
+        """The identity by which this try's jobs are named and found."""
+        claiming = partial(claimed, self.context, is_first_job=is_first_job)
+        return self._persist("put this try on record in Airflow", claiming, _api_retry_seconds())
+
     def create(self, submitter: Submits) -> JobRef:
         self._submitter = submitter
         try:
@@ -210,7 +218,9 @@ class Driver:
 
         async def attempt() -> Outcome:
             self._follower = Follower(client, ref, rules, self.emit, log=log)
-            return await follow_to_decision(self._follower, client, ref, rules, self.emit)
+            cleans = rules.on_finish is not OnFinish.WATCH_ONLY and compat.is_scheduled(self.ti)
+            with OrphanCleaner.for_groups(client.access, ref.namespace) if cleans else nullcontext():
+                return await follow_to_decision(self._follower, client, ref, rules, self.emit)
 
         async def follow() -> Outcome:
             try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.registry import kind_in
 from airflow_volcano.lifecycle.history import Submission, recoveries_after
-from airflow_volcano.lifecycle.sweep.leftovers import ON_FINISH, OUTLIVES_TASK
+from airflow_volcano.lifecycle.sweep.orphans import ON_FINISH, OUTLIVES_TASK
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import PREFIX, Identity
 from airflow_volcano.spec.pods.additions import add_shared_memory, add_variables
@@ -21,10 +21,16 @@ if TYPE_CHECKING:
     from airflow_volcano.hooks.volcano import VolcanoHook
 
 
-def prepare(operator: Any, hook: VolcanoHook, context: Any, history: Sequence[Submission] = ()) -> Bundle:
-    """The job that follows those of `history`. No context means a dry run."""
+def prepare(
+    operator: Any,
+    hook: VolcanoHook,
+    context: Any,
+    identity: Identity | None = None,
+    history: Sequence[Submission] = (),
+) -> Bundle:
+    """The job that follows those of `history`. No identity means a dry run, which may have no context."""
     bundle = operator.compose(context, hook)
-    kind, identity = kind_in([bundle.job]), _identity(operator, context)
+    kind, identity = kind_in([bundle.job]), identity or _identity(operator, context)
     if not isinstance(operator.log_pods, str):
         roles = [role.name for role in kind.unsent(bundle.job).roles]
         if roles and (unknown := sorted(set(operator.log_pods) - set(roles))):

@@ -41,7 +41,7 @@ def start_try(operator: VolcanoBaseOperator, driver: Driver) -> Any:
 def submit_job(operator: VolcanoBaseOperator, driver: Driver) -> bool:
     """Tells whether the job has its verdict already."""
     client, rules, old = driver.hook.client, driver.rules, driver.ref
-    bundle = prepare(operator, driver.hook, driver.context, rules.history)
+    bundle = prepare(operator, driver.hook, driver.context, driver.claim(is_first_job=not old), rules.history)
     if not (old or operator.deferrable) and compat.is_scheduled(driver.ti):
         # A deferrable task leaves this to its triggerer.
         remove_orphans(
@@ -71,7 +71,8 @@ def submit_job(operator: VolcanoBaseOperator, driver: Driver) -> bool:
 
 def pick_up_job(operator: VolcanoBaseOperator, driver: Driver) -> JobRef | None:
     """The try's job, by its labels. The rules that the trigger held are put together again."""
-    client, bundle = driver.hook.client, prepare(operator, driver.hook, driver.context)
+    bundle = prepare(operator, driver.hook, driver.context, driver.claim(is_first_job=False))
+    client = driver.hook.client
     refs = blocking.run(Submitter(client, bundle, driver.rules.tolerance, driver.emit).ours())
     raw = blocking.run(client.get(refs[0].resource, refs[0].namespace, refs[0].name)) if refs else None
     if raw is None:

@@ -8,7 +8,7 @@ import logging
 import time
 import traceback
 from collections.abc import AsyncIterator, Coroutine, Hashable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -22,12 +22,12 @@ from airflow_volcano.errors import VolcanoError
 from airflow_volcano.lifecycle.cleanup import finish
 from airflow_volcano.lifecycle.follow.follower import Follower
 from airflow_volcano.lifecycle.logs.position import UnreadLogs
-from airflow_volcano.lifecycle.records import Emit, Event, JobRef, Outcome, Rules, plain
+from airflow_volcano.lifecycle.records import Emit, Event, JobRef, OnFinish, Outcome, Rules, plain
 from airflow_volcano.lifecycle.run.following import despite_errors, follow_to_decision
 from airflow_volcano.lifecycle.run.recovery import Resubmit, decide
 from airflow_volcano.task.connection import Target, flag, setting
 from airflow_volcano.task.deferral import FORMAT, Deferral, FollowError, TriggerResult
-from airflow_volcano.task.orphans import OrphanScope, Patrol
+from airflow_volcano.task.orphans import OrphanCleaner
 from airflow_volcano.task.reporter import Reporter
 from airflow_volcano.triggers.cancellation import is_to_stay
 from airflow_volcano.triggers.log import TriggerLog
@@ -131,12 +131,9 @@ class VolcanoJobTrigger(BaseTrigger):
         self._target = await self._look_up()
         async with connect(self._target.access) as client:
             self._follower = Follower(client, ref, rules, emit, shared=True, log=self._task_log)
-            with self._patrol(OrphanScope(client.access, ref.namespace, ref.kind), rules):
+            cleans = self._in_triggerer and rules.on_finish is not OnFinish.WATCH_ONLY
+            with OrphanCleaner.beside(client.access, ref) if cleans else nullcontext():
                 return await follow_to_decision(self._follower, client, ref, rules, emit)
-
-    def _patrol(self, place: OrphanScope, rules: Rules) -> AbstractContextManager[None]:
-        """Only where a task submits jobs, and not for a sensor or a PodGroup."""
-        return Patrol.of(place) if self._in_triggerer and rules.owns_job else nullcontext()
 
     async def _look_up(self) -> Target:
         """A thousand triggers that start together ask Airflow once."""

@@ -120,3 +120,14 @@ def test_only_compat_imports_what_airflow_does_not_offer_to_providers():
     ]
     assert imports
     assert [each for each in imports if not each[1].startswith(offered)] == []
+
+
+@airflow_3
+def test_the_messages_that_read_and_write_a_variable():
+    from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType
+    from airflow.sdk.execution_time import comms
+
+    assert comms.GetVariable(key="a").key == comms.PutVariable(key="a", value="b", description="c").key
+    assert comms.VariableResult(key="a", value="b").value == "b"
+    absent = comms.ErrorResponse(error=ErrorType.VARIABLE_NOT_FOUND)
+    assert AirflowRuntimeError(absent).error.error == ErrorType.VARIABLE_NOT_FOUND

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from airflow_volcano.kinds.vcjob.manifest import pod_templates
 from airflow_volcano.spec.identity import (
+    ADDRESS,
     FIXED_NAME,
     PREFIX,
     SPEC_HASH,
@@ -216,7 +217,7 @@ def test_a_label_of_ours_is_refused_unless_we_or_helm_wrote_it():
     exported["metadata"]["annotations"][f"{PREFIX}adopted-by-try"] = "4"
     metadata = stamped(from_manifest(exported)).job["metadata"]
     assert metadata["labels"] == IDENTITY.labels
-    assert metadata["annotations"].keys() == {*IDENTITY.annotations, SPEC_HASH, SPEC_HASH_FORMAT}
+    assert metadata["annotations"].keys() == {*IDENTITY.annotations, SPEC_HASH, SPEC_HASH_FORMAT, ADDRESS}
 
 
 def test_a_companion_in_another_namespace_is_refused():

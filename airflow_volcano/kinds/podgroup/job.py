@@ -11,7 +11,7 @@ from airflow_volcano.kinds.job import Job, RolePlan, Tolerance, Verdict, annotat
 from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.roster import Roster
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.identity import PREFIX, Identity
+from airflow_volcano.spec.identity import ADDRESS, BARE_GROUP, PREFIX, Identity, address_of
 from airflow_volcano.spec.pods.requests import Amounts
 from airflow_volcano.spec.quantities import format_quantity
 
@@ -46,12 +46,13 @@ class BareGroup(Job):
             }
         annotations = {
             **identity.annotations,
+            ADDRESS: address_of(namespace, name),
             f"{PREFIX}roles": json.dumps([r.stored for r in roles[:MOST_ROLES]]),
         }
         metadata = {
             "name": name,
             "namespace": namespace,
-            "labels": identity.labels,
+            "labels": {**identity.labels, BARE_GROUP: "true"},
             "annotations": annotations,
         }
         return {"apiVersion": cls.api_version, "kind": cls.kind, "metadata": metadata, "spec": spec}

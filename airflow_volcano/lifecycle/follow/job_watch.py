@@ -175,8 +175,8 @@ class JobWatch(ExitStack):
         Either it exited 0 and the job counts as complete, or its deletion is known to have `ended_the_job`.
         """
         witnessed = self.roster.copy()
-        for member in () if ended_the_job else filter(_vanished, self.roster.members.values()):
-            witnessed.forget(member.pod.name)
+        for vanished in () if ended_the_job else filter(_vanished, self.roster.members.values()):
+            witnessed.forget(vanished.pod.name)
         if not (missing := self.job.missing_pods(witnessed)):
             return
         events, untold = await self._events_of(missing), []

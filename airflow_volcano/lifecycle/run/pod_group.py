@@ -16,6 +16,7 @@ from airflow_volcano.kinds.podgroup.job import BareGroup
 from airflow_volcano.lifecycle.cleanup import delete_job, remove
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
 from airflow_volcano.lifecycle.run.preflight import check_priority_classes
+from airflow_volcano.lifecycle.sweep.orphans import same_task_instance
 from airflow_volcano.spec.identity import Identity
 from airflow_volcano.spec.pods.requests import Amounts, pod_requests
 from airflow_volcano.spec.quoting import quoted
@@ -117,6 +118,7 @@ async def release(
     client: Client, namespace: str, identity: Identity, emit: Emit, *, stop_pods: bool = True
 ) -> None:
     """Delete the groups of every try, each after its pods. The members' tasks are over by now."""
-    for ref in map(JobRef.of, await client.list(POD_GROUPS, namespace, labelSelector=identity.selector)):
+    listed = await client.list(POD_GROUPS, namespace, labelSelector=identity.selector)
+    for ref in (JobRef.of(raw) for raw in listed if same_task_instance(BareGroup.of(raw), identity)):
         await remove(client, ref, emit=emit, stop_pods=stop_pods)
         emit(Note(f"Removed {ref.title}. It holds no quota any more."))

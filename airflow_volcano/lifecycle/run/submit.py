@@ -28,13 +28,17 @@ from airflow_volcano.lifecycle.polling import rounds
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
 from airflow_volcano.lifecycle.run import companions, sizing
 from airflow_volcano.lifecycle.run.preflight import check_priority_classes, check_queue
-from airflow_volcano.lifecycle.sweep.leftovers import ON_FINISH, OUTLIVES_TASK
+from airflow_volcano.lifecycle.sweep.orphans import ON_FINISH, OUTLIVES_TASK, same_task_instance
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import Identity, SpecMatch
 from airflow_volcano.timeouts import within
 
 #: How long a retry waits for the moment to mark a job as its own.
 MARK_SECONDS = 60
+_SAME_KEY = (
+    "has this task's key, but is a copy of its job, or was submitted by a copy of this Airflow. "
+    "It is left alone. If both keep checkpoints under that key, they share them."
+)
 _OTHER_HASH_FORMAT = (
     "Its spec hash has the format of another release of this provider, so it can't be compared with today's "
     "arguments. If you have changed them and want a new job, clear the task."
@@ -61,6 +65,8 @@ class Submitter:
         self._resource = Resource.of(bundle.job)
         self._namespace: str = bundle.job["metadata"]["namespace"]
         self._began = time.time()
+        #: Jobs that bear this task instance's key and are not its own.
+        self._strangers: list[Job] = []
         self._creating: asyncio.Task[JobRef] | None = None
         self.ref: JobRef | None = None
         #: The nodes that the job is kept off.
@@ -118,8 +124,9 @@ class Submitter:
         listed = await self._client.list(
             self._resource, self._namespace, labelSelector=self._identity.selector
         )
-        refs = [(JobRef.of({**raw, "kind": self._resource.kind}), raw) for raw in listed]
-        return [(ref, ref.workload.of(raw)) for ref, raw in refs]
+        jobs = [(JobRef.of({**raw, "kind": self._resource.kind}), self._kind.of(raw)) for raw in listed]
+        self._strangers = [job for _, job in jobs if not same_task_instance(job, self._identity)]
+        return [(ref, job) for ref, job in jobs if job not in self._strangers]
 
     def _is_later(self, job: Job) -> bool:
         """A later try that is older than we are belongs to a DAG run that was deleted and made again."""
@@ -149,6 +156,8 @@ class Submitter:
                 for name in (ON_FINISH, OUTLIVES_TASK):
                     if (wanted := self._annotations.get(name)) != job.annotations.get(name):
                         await annotate(self._client, ref, name, wanted)
+        for job in self._strangers:
+            self._emit(warning(f"{job.title} {_SAME_KEY}"))
         return adopted
 
     async def _reason_to_replace(self, ref: JobRef, job: Job) -> str | None:
@@ -172,7 +181,11 @@ class Submitter:
         """A job is gone at once. Its pods may still be writing the checkpoint that ours will read."""
         async for spent in rounds(math.inf):
             listed = await self._client.list(PODS, self._namespace, labelSelector=self._identity.selector)
-            if not (live := awaited([pod for pod in map(Pod.of, listed) if not pod.ended], self._lost_nodes)):
+            strangers = {job.name for job in self._strangers}
+            ours = (
+                raw for raw in listed if raw["metadata"]["labels"].get(self._kind.pod_label) not in strangers
+            )
+            if not (live := awaited([pod for pod in map(Pod.of, ours) if not pod.ended], self._lost_nodes)):
                 return
             if overdue(live, math.inf if all(pod.deleted_at for pod in live) else spent):
                 break

@@ -14,36 +14,31 @@ from airflow_volcano.diagnosis.evidence import PodGroup
 from airflow_volcano.diagnosis.wording import amounts, counted, duration
 from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.job import Job
+from airflow_volcano.kinds.podgroup.job import BareGroup
 from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.registry import JOB_KINDS, kind_named, kind_of
 from airflow_volcano.lifecycle.jobs import last_change
+from airflow_volcano.lifecycle.sweep.orphans import (
+    Disposition,
+    Ruling,
+    TaskStatus,
+    Unknown,
+    judge,
+    submitter_of,
+)
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.identity import Identity
 from airflow_volcano.spec.pods.requests import pod_requests
 from airflow_volcano.spec.quoting import quoted
 
-FINAL_STATES = frozenset({"success", "failed", "skipped", "upstream_failed", "removed"})
-#: The state of a task instance that Airflow doesn't have, although it has runs of that DAG.
-DELETED = "deleted"
-#: The annotation of a job with `on_kill_action="keep_job"`.
-OUTLIVES_TASK = "outlives-task"
-#: The annotation that holds `on_finish_action`.
-ON_FINISH = "on-finish"
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 Action = Literal["would delete", "deleted", "left", "failed"]
 Decision = tuple[Action, str]
 
 
-@dataclass(frozen=True, slots=True)
-class Unknown:
-    """In place of an answer that couldn't be had."""
-
-    why: str
-
-
-#: By `Identity.key`. None is a task instance that has yet to be scheduled.
-States = Mapping[str, str | Unknown | None]
+#: By the UID of the job or group.
+Tasks = Mapping[str, TaskStatus | Unknown]
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,16 +105,13 @@ class Inventory:
     #: By UID, the owners of the groups in `idle_groups`. None for one that is gone.
     owners: Mapping[str, Obj | Unknown | None] = field(default_factory=dict)
 
-    def identity_of(self, raw: Obj) -> Identity | None:
-        identity = Identity.from_annotations(Job.metadata(raw)["annotations"])
-        return identity if identity and identity.instance == self.instance else None
-
-    @property
-    def tasks(self) -> list[Identity]:
-        """The task instances whose states the decisions need."""
-        standalone = (raw for raw in self.groups if not raw["metadata"].get("ownerReferences"))
-        identities = map(self.identity_of, (*self.jobs, *standalone))
-        return list({each.key: each for each in identities if each and each.dag_id}.values())
+    @cached_property
+    def submitted(self) -> dict[str, tuple[Job, Identity]]:
+        """By UID, the jobs and bare groups that an Airflow of this name made, and the try that did."""
+        jobs = [kind_named(raw["kind"]).of(raw) for raw in self.jobs]
+        jobs += [BareGroup.of(raw) for raw in self.groups if not raw["metadata"].get("ownerReferences")]
+        found = ((job, submitter_of(job)) for job in jobs)
+        return {job.uid: (job, task) for job, task in found if task and task.instance == self.instance}
 
     @property
     def idle_groups(self) -> list[Obj]:
@@ -150,24 +142,27 @@ class Inventory:
         return index
 
 
-def findings(inventory: Inventory, states: States, scope: Scope) -> list[Leftover]:
+def findings(inventory: Inventory, tasks: Tasks, scope: Scope) -> list[Leftover]:
     """What can go, and what looks left behind but has to stay. Work in progress isn't mentioned."""
-    jobs = list(_jobs(inventory, states, scope))
+    jobs = list(_jobs(inventory, tasks, scope))
     going = {finding.uid for finding in jobs if finding.action == "would delete"}
-    found = [*jobs, *_groups(inventory, states, scope, going)]
+    found = [*jobs, *_groups(inventory, tasks, scope, going)]
     return [finding for finding in found if scope.queue in (None, finding.queue)]
 
 
-def _jobs(inventory: Inventory, states: States, scope: Scope) -> Iterator[Leftover]:
+def _jobs(inventory: Inventory, tasks: Tasks, scope: Scope) -> Iterator[Leftover]:
     groups = {group.owner_uid: group for group in map(PodGroup.of, inventory.groups)}
     for raw in inventory.jobs:
-        job, identity = kind_named(raw["kind"]).of(raw), inventory.identity_of(raw)
-        if identity is None or job.deleting:
+        job, identity = inventory.submitted.get(raw["metadata"]["uid"], (None, None))
+        if job is None or identity is None or job.deleting:
             continue
-        pods, group = inventory.pods_of(job), groups.get(job.uid)
-        if decision := _decide_job(
-            job, identity, bool(pods), inventory.now - last_change(raw), states, scope
-        ):
+        pods, group, age = inventory.pods_of(job), groups.get(job.uid), inventory.now - last_change(raw)
+        idle, decision = job.at_rest and not pods, None
+        if identity.dag_id:
+            decision = _decide_by_task(judge(job, tasks[job.uid]), identity, age, scope, idle=idle)
+        elif idle and not job.suspended:
+            decision = _past_age(age, scope, f"VolcanoHook submitted it, and it is {job.phase}.")
+        if decision:
             # Only its group tells the queue of a job whose controller chose it.
             queue = group.queue if group else job.queue
             yield Leftover(
@@ -175,46 +170,33 @@ def _jobs(inventory: Inventory, states: States, scope: Scope) -> Iterator[Leftov
             )
 
 
-def _decide_job(
-    job: Job, identity: Identity, live: bool, age: float, states: States, scope: Scope
-) -> Decision | None:
-    ended = job.at_rest and not live
-    if identity.dag_id:
-        decision = _decide_by_task(identity, age, states, scope, idle=ended)
-    elif ended and not job.suspended:
-        decision = "would delete", f"VolcanoHook submitted it, and it is {job.phase}."
-    else:
-        return None
-    if decision and decision[0] == "would delete":
-        if ended:
-            return _past_age(age, scope, f"{decision[1]} It was kept.")
-        if OUTLIVES_TASK in job.annotations:
-            return "left", f'{decision[1]} With on_kill_action="keep_job", it may run to its end.'
-    return decision
-
-
 def _decide_by_task(
-    identity: Identity, age: float, states: States, scope: Scope, *, idle: bool
+    ruling: Ruling, identity: Identity, age: float, scope: Scope, *, idle: bool
 ) -> Decision | None:
-    index = f"[{identity.map_index}]" if identity.map_index >= 0 else ""
-    task = f"{identity.task_id}{index} of DAG {identity.dag_id}, run {identity.run_id},"
-    match state := states[identity.key]:
-        case Unknown(why):
-            return "left", f"Nothing proves that task {task} is over: {why}."
-        case _ if state == DELETED:
-            why = f"Task {task} is not in this Airflow."
-            if identity.instance == "default" and not idle:
-                return "left", f"{why} It may be in another one, since [volcano] instance_name isn't set."
-            return _past_age(age, scope, why)
-        case _ if state in FINAL_STATES:
-            return "would delete", f"Task {task} ended as {state}."
+    """What the sweep adds to the rule for orphans: the age, and what its user vouches for."""
+    match ruling.disposition:
+        case Disposition.ORPHAN:
+            return "would delete", ruling.why
+        case Disposition.KEPT:
+            return _past_age(age, scope, ruling.why)
+        case Disposition.UNPROVEN if not idle and identity.instance == "default":
+            return "left", f"{ruling.why} It may be another Airflow's, and it has not ended."
+        case Disposition.UNPROVEN if identity.salt and not scope.include_unowned:
+            return (
+                "left",
+                f"{ruling.why} It may be another Airflow's, so it goes only with --include-unowned.",
+            )
+        case Disposition.UNPROVEN:
+            return _past_age(age, scope, ruling.why)
+        case Disposition.LEFT:
+            return "left", ruling.why
     return None
 
 
-def _groups(inventory: Inventory, states: States, scope: Scope, going: set[str]) -> Iterator[Leftover]:
+def _groups(inventory: Inventory, tasks: Tasks, scope: Scope, going: set[str]) -> Iterator[Leftover]:
     idle = {raw["metadata"]["uid"] for raw in inventory.idle_groups}
     for raw in inventory.groups:
-        group, identity = PodGroup.of(raw), inventory.identity_of(raw)
+        group = PodGroup.of(raw)
         pods, age, decision = inventory.pods_in(group), inventory.now - last_change(raw), None
         if raw["metadata"].get("deletionTimestamp") or group.owner_uid in going:
             continue
@@ -222,8 +204,10 @@ def _groups(inventory: Inventory, states: States, scope: Scope, going: set[str])
             decision = (
                 _decide_by_owner(group, inventory.owners[group.owner_uid]) if group.uid in idle else None
             )
-        elif identity and identity.dag_id:
-            decision = _decide_by_task(identity, age, states, scope, idle=group.admitted and not pods)
+        elif group.uid in tasks:
+            bare, identity = inventory.submitted[group.uid]
+            ruling = judge(bare, tasks[group.uid])
+            decision = _decide_by_task(ruling, identity, age, scope, idle=group.admitted and not pods)
             if decision and decision[0] == "would delete" and pods:
                 decision = "left", f"{decision[1]} Its pods have to end, or be deleted, first."
         elif not group.ours and group.uid in idle:

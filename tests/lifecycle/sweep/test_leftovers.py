@@ -1,6 +1,7 @@
 """The sweep's decisions."""
 
 import json
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -8,12 +9,13 @@ import pytest
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.pods import seconds
-from airflow_volcano.lifecycle.sweep.leftovers import DELETED, Inventory, Scope, Unknown, findings, parse_age
+from airflow_volcano.lifecycle.sweep.leftovers import Inventory, Scope, findings, parse_age
+from airflow_volcano.lifecycle.sweep.orphans import DELETED, TaskStatus, Unknown
 from airflow_volcano.spec.identity import Identity
 from tests.rig import objects
 
 NOON = "2026-01-31T12:00:00Z"
-TASK = Identity("default", "etl", "train", "run", -1, 1, 0)
+TASK = Identity("default", "etl", "train", "run", -1, 1, 0, salt="pepper")
 HOUR = 3600
 
 
@@ -44,9 +46,11 @@ def owner(api_version, kind, **status):
     return stored({"apiVersion": api_version, "kind": kind, "metadata": {"name": "o"}, "spec": {}}, status)
 
 
-def decide(state="failed", age=60, scope=(), **objects):
-    survey = Inventory("default", seconds(NOON) + age, **objects)
-    return findings(survey, {task.key: state for task in survey.tasks}, Scope("ml", **dict(scope)))
+def decide(state="failed", age=60, scope=(), instance="default", **objects):
+    inventory = Inventory(instance, seconds(NOON) + age, **objects)
+    status = state if isinstance(state, Unknown) else TaskStatus(state, None if state == DELETED else TASK)
+    tasks = {uid: status for uid, (_, task) in inventory.submitted.items() if task.dag_id}
+    return findings(inventory, tasks, Scope("ml", **dict(scope)))
 
 
 def actions(*arguments, **options):
@@ -75,17 +79,19 @@ def test_an_unknown_state_proves_nothing_at_any_age():
     assert (finding.action, finding.reason[-12:]) == ("left", "no database.")
 
 
-def test_a_task_that_was_deleted_counts_only_past_the_age():
-    assert actions(DELETED, jobs=[job("Failed")]) == ["left j"]
-    assert actions(DELETED, HOUR, jobs=[job("Failed")]) == ["would delete j"]
+def test_a_job_whose_task_is_missing_may_be_another_airflows():
+    flag, ended = {"include_unowned": True}, [job("Failed")]
+    assert actions(DELETED, HOUR, jobs=ended) == actions(DELETED, scope=flag, jobs=ended) == ["left j"]
+    assert actions(DELETED, HOUR, flag, jobs=ended) == ["would delete j"]
+    assert actions(DELETED, HOUR, jobs=[job("Failed", replace(TASK, salt=""))]) == ["would delete j"]
 
 
 def test_work_whose_task_is_missing_goes_only_if_this_airflow_has_a_name():
-    objects = {"jobs": [job()], "groups": [group("Pending", identity=TASK)]}
-    assert actions(DELETED, HOUR, **objects) == ["left j", "left g"]
-    named = Identity("production", "etl", "train", "run", -1, 1, 0)
-    survey = Inventory("production", seconds(NOON) + HOUR, [job(identity=named)])
-    assert [each.action for each in findings(survey, {named.key: DELETED}, Scope("ml"))] == ["would delete"]
+    flag, objects = {"include_unowned": True}, {"jobs": [job()], "groups": [group("Pending", identity=TASK)]}
+    assert actions(DELETED, HOUR, flag, **objects) == ["left j", "left g"]
+    named = {"instance": "production", "jobs": [job(identity=replace(TASK, instance="production"))]}
+    assert actions(DELETED, HOUR, **named) == ["left j"]
+    assert actions(DELETED, HOUR, flag, **named) == ["would delete j"]
 
 
 def test_an_empty_queue_name_does_not_widen_the_sweep():
@@ -115,8 +121,8 @@ def test_a_job_of_the_hook_goes_only_once_it_has_ended_for_good(phase, expected)
     assert actions(age=HOUR, jobs=[job(phase, by_hook)]) == expected
 
 
-def test_another_airflows_objects_are_not_ours_and_not_unowned():
-    theirs = Identity("staging", "etl", "train", "run", -1, 1, 0)
+@pytest.mark.parametrize("theirs", [replace(TASK, instance="staging"), replace(TASK, salt="other")])
+def test_another_airflows_objects_are_not_ours_and_not_unowned(theirs):
     objects = {"jobs": [job(identity=theirs)], "groups": [group(identity=theirs)]}
     assert decide(age=HOUR, scope={"include_unowned": True}, **objects) == []
 

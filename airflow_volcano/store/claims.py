@@ -1,0 +1,110 @@
+"""What makes a task instance's jobs its own, and not those of its namesake in another Airflow.
+
+No setting can do that, since staging is often a copy of production, and so is its database. So each task
+instance gets a random salt at its first try, and keeps it where a retry and a clear find it:
+
+- On Airflow 3.3, in the task state store.
+- Before that, in a Variable: nothing else outlives a try.
+- From 3.4 on a clear empties the store, so the salt is the installation's, from a single Variable. Only runs
+  that were due before that was made need Variables of their own.
+
+Neither a trigger nor another task can read the store. For them, each try repeats its claim in an XCom.
+"""
+
+from __future__ import annotations
+
+import secrets
+import time
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import msgspec
+
+from airflow_volcano import compat
+from airflow_volcano.compat.variables import read_variable, write_variable
+from airflow_volcano.compat.xcoms import read_xcom
+from airflow_volcano.spec.identity import Identity
+from airflow_volcano.spec.names import digest
+
+KEY = "volcano_claim"
+#: Every pod carries them in an annotation.
+MOST_TRIES = 50
+#: A run that was due this shortly before the installation got its salt is taken to have begun after that.
+LATE_START_SECONDS = 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """The fields of `Identity` that a task instance has to remember from try to try."""
+
+    salt: str
+    tries: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Installation:
+    """The salt of all runs that were due after `since`."""
+
+    salt: str
+    since: float
+
+    @classmethod
+    def here(cls) -> Installation:
+        """A restored copy has another address, and so makes its own."""
+        key = f"volcano_installation_{digest(compat.conf.get('api', 'base_url', fallback=''))}"
+        if (text := read_variable(key)) is None:
+            fresh = msgspec.json.encode(cls(_new_salt(), time.time() - LATE_START_SECONDS)).decode()
+            write_variable(key, fresh, "Keeps this Airflow's Volcano jobs and checkpoints apart. Keep it.")
+            # Of the tasks that got here together, the last to write wins.
+            time.sleep(2)
+            text = read_variable(key) or fresh
+        return msgspec.json.decode(text, type=cls)
+
+
+def stake(context: Any, identity: Identity, *, is_first_job: bool) -> Identity:
+    """Put this try on record, before it creates anything. Raises if Airflow can't be read or written."""
+    variable, is_new = f"{KEY}_{identity.key}", identity.try_number == 1 and is_first_job
+    claim, store = _find(context, identity, variable, is_new=is_new)
+    if identity.mark in (marks := claim.tries.split()):
+        return replace(identity, **asdict(claim))
+    claim = replace(claim, tries=" ".join([*marks, identity.mark][-MOST_TRIES:]))
+    identity = replace(identity, **asdict(claim))
+    # Not through a custom XCom backend: it may be down, and a triggerer may lack its credentials.
+    compat.BaseXCom.set(KEY, asdict(identity), **ids_of(identity))
+    if store:
+        store.set(KEY, asdict(claim), retention=compat.NEVER_EXPIRE)
+    else:
+        about = f"Keeps the key of Volcano task {identity.task_id} of DAG {identity.dag_id} through retries."
+        write_variable(variable, msgspec.json.encode(claim).decode(), about)
+    return identity
+
+
+def _find(context: Any, identity: Identity, variable: str, *, is_new: bool) -> tuple[Claim, Any]:
+    """The claim so far, and the task state store if that is where it belongs."""
+    store = compat.state_store(context)
+    if store and (stored := store.get(KEY)):
+        return msgspec.convert(stored, Claim), store
+    if not (store and is_new) and (text := read_variable(variable)):
+        return msgspec.json.decode(text, type=Claim), None
+    if store and compat.CLEARS_EMPTY_THE_STORE:
+        installation = Installation.here()
+        if context["dag_run"].run_after.timestamp() < installation.since:
+            # After a clear, a backfill would look like a task instance from before the upgrade.
+            store = None
+        elif is_new or identity.max_tries != context["task"].retries:
+            return Claim(installation.salt), store
+    # With no record, an earlier try or job was an earlier release's, and its key has no salt.
+    return Claim(_new_salt() if is_new else ""), store
+
+
+def read_claim(ids: dict[str, Any]) -> Identity | None:
+    """The latest try of any task instance, if it got as far as `stake`. Blocks."""
+    return msgspec.convert(read_xcom(KEY, ids, through_backend=False), Identity | None)
+
+
+def ids_of(identity: Identity) -> dict[str, Any]:
+    return {name: getattr(identity, name) for name in ("dag_id", "task_id", "run_id", "map_index")}
+
+
+def _new_salt() -> str:
+    return secrets.token_hex(8)
