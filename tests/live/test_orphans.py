@@ -54,13 +54,13 @@ def test_the_next_task_deletes_the_job_of_a_last_try_that_never_pushed_its_uid(s
     eventually(lambda: scene.status.state == "failed")
     assert scene.run.xcom(TASK, "job_uid") is None
 
-    scene.rest.trigger(scene.dag_id, "next")
-    eventually(lambda: len(scene.jobs) == 2)
-    assert [job["metadata"]["labels"]["run_id"] for job in scene.cluster.list("jobs", scene.namespace)] == [
-        "next"
-    ]
+    for count, run_id in enumerate(("next", "third"), start=2):
+        scene.rest.trigger(scene.dag_id, run_id)
+        eventually(lambda count=count: len(scene.jobs) == count)
+    left = [job["metadata"]["labels"]["run_id"] for job in scene.cluster.list("jobs", scene.namespace)]
+    assert sorted(left) == ["next", "third"]
     scene.release()
-    scene.nothing_is_left()
+    eventually(lambda: not scene.cluster.leftovers(scene.namespace))
 
 
 def admitted_gang(scene, *, deferrable):
