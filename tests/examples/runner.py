@@ -35,9 +35,15 @@ def stored_xcom(dag_run):
     from airflow.models import xcom
     from airflow.utils.session import create_session
 
-    model = getattr(xcom, "XComModel", None) or xcom.BaseXCom
     with create_session() as session:
-        return session.query(model).filter_by(dag_id=dag_run.dag_id, run_id=dag_run.run_id).all()
+        if AIRFLOW < (3, 0):
+            query = session.query(xcom.BaseXCom)
+        else:
+            from airflow_volcano.compat.tables import xcoms
+
+            query = session.query(rows := xcoms()).order_by(rows.c.try_number)
+        rows = query.all()
+    return [row for row in rows if (row.dag_id, row.run_id) == (dag_run.dag_id, dag_run.run_id)]
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from airflow_volcano.cli.local_airflow import LocalAirflow
-from tests.live.rig import database
+from tests.live.services import database
 
 USERS = {"admin": "admin", "llm": "viewer", "newcomer": "viewer", "nobody": ""}
 AUTH_MANAGER = """

@@ -20,6 +20,13 @@ def stage(cluster, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def second_airflow(tmp_path_factory):
+    """The REST client of another installation, which shares nothing with the stage's."""
+    with live_airflow(tmp_path_factory.mktemp("second"), triggerers=1) as rest:
+        yield rest
+
+
+@pytest.fixture(scope="module")
 def played(stage, request):
     tests = [
         test

@@ -2,86 +2,32 @@
 
 import ast
 import json
-import os
-import secrets
 from collections import namedtuple
 from contextlib import closing, contextmanager, suppress
-from importlib.metadata import version
 from urllib.parse import quote
 
 import httpx
 import psutil
-import sqlalchemy
 from packaging.version import Version
-from sqlalchemy.engine import make_url
 
-from airflow_volcano.cli.local_airflow import LocalAirflow
+from airflow_volcano.cli.local_airflow import airflow_version
+from tests.live.deployment import Deployment
+from tests.live.services import bucket, database, redis
 
-AIRFLOW = Version(version("apache-airflow")).release
+AIRFLOW = Version(airflow_version()).release
 FINAL = ("success", "failed", "skipped", "upstream_failed")
 Status = namedtuple("Status", "state try_number pid")
 
-SETTINGS = {
-    "AIRFLOW__CORE__PARALLELISM": "32",
-    "AIRFLOW__CORE__TEST_CONNECTION": "Enabled",
-    "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,nobody:",
-    "AIRFLOW__CORE__MAX_ACTIVE_TASKS_PER_DAG": "64",
-    "AIRFLOW__CORE__DEFAULT_TASK_RETRY_DELAY": "1",
-    "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "2",
-    # Airflow 3.1.0 queues a new file again on every pass for as long as it waits for a parser.
-    "AIRFLOW__DAG_PROCESSOR__PARSING_PROCESSES": "24",
-    "AIRFLOW__SCHEDULER__MAX_DAGRUNS_PER_LOOP_TO_SCHEDULE": "64",
-    "AIRFLOW__SCHEDULER__SCHEDULE_AFTER_TASK_EXECUTION": "False",
-    "AIRFLOW__DATABASE__SQL_ALCHEMY_MAX_OVERFLOW": "-1",
-    "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "15",
-}
-
-LOCAL_SETTINGS = """
-import os, sys
-
-# Workers are forked from the scheduler. What it has imported, each task need not import again.
-if "scheduler" in sys.argv:
-    import kubernetes.config, airflow_volcano.lifecycle.run.following, airflow_volcano.kinds.vcjob.manifest
-
-    # Dozens of workers that start at once must not starve the scheduler itself.
-    os.register_at_fork(after_in_child=lambda: os.nice(3))
-
-# As in production, workers and triggerers don't share their files: each has its own ~.
-os.environ["HOME"] = os.environ["AIRFLOW_HOME"] + ("/triggerer" if "triggerer" in sys.argv else "/worker")
-"""
-
 
 @contextmanager
-def database():
-    """A fresh database on the PostgreSQL of $LIVE_DATABASE_URL. Without it, None: SQLite."""
-    if not (server := os.environ.get("LIVE_DATABASE_URL")):
-        yield None
-        return
-    import psycopg2
-
-    name = f"airflow_{secrets.token_hex(4)}"
-    with closing(psycopg2.connect(server)) as admin:
-        admin.autocommit = True
-        admin.cursor().execute(f"CREATE DATABASE {name}")
-        try:
-            url = make_url(server).set(drivername="postgresql+psycopg2", database=name)
-            # Airflow's configuration would read a percent sign as a reference to another setting.
-            yield url.render_as_string(hide_password=False).replace("%2F", "/")
-        finally:
-            admin.cursor().execute(f"DROP DATABASE {name} WITH (FORCE)")
-
-
-@contextmanager
-def live_airflow(folder, env=None):
-    """A running Airflow with its home and an empty DAG folder under `folder`."""
-    (dags := folder / "dags").mkdir(exist_ok=True)
-    (config := folder / "home/config").mkdir(parents=True)
-    (config / "airflow_local_settings.py").write_text(LOCAL_SETTINGS)
-    for part in ("worker", "triggerer"):
-        (folder / "home" / part).mkdir()
+def live_airflow(folder, env=None, **options):
+    """A running `Deployment`, with its home and an empty DAG folder under `folder`."""
+    (dags := folder / "dags").mkdir(parents=True, exist_ok=True)
     with (
         database() as url,
-        LocalAirflow(folder / "home", dags, {**SETTINGS, **(env or {})}, database_url=url) as airflow,
+        redis() as broker,
+        bucket() as logs,
+        Deployment(folder / "home", dags, url, broker, logs, env, **options) as airflow,
         closing(Rest(airflow, dags)) as rest,
     ):
         yield rest
@@ -91,8 +37,6 @@ class Rest:
     def __init__(self, airflow, dags):
         self.airflow, self.dags = airflow, dags
         self.v3 = airflow.major >= 3
-        url = airflow.env["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"]
-        self._database = sqlalchemy.create_engine(url)
         self._http = httpx.Client(
             base_url=f"{airflow.url}/api/{'v2' if self.v3 else 'v1'}",
             timeout=180,
@@ -113,12 +57,10 @@ class Rest:
 
     def close(self):
         self._http.close()
-        self._database.dispose()
 
     def rows(self, query, **values):
         """For polling. Dozens of tests that did so over REST would take both cores."""
-        with self._database.begin() as connection:
-            return connection.execute(sqlalchemy.text(query), values).all()
+        return self.airflow.rows(query, **values)
 
     def call(self, method, path, **options):
         """The answer's JSON, or None for a GET of something that isn't there yet."""
@@ -131,7 +73,7 @@ class Rest:
                 request=answer.request,
                 response=answer,
             )
-        return answer.json()
+        return answer.json() if answer.content else None
 
     def add_dag(self, dag_id, source):
         draft = self.dags / f"{dag_id}.draft"
@@ -171,25 +113,40 @@ class Run:
         return self._rest.rows(query, dag=self.dag_id, run=self.run_id)[0][0]
 
     def status(self, task_id, map_index=-1):
-        rows = self._rest.rows(
-            "SELECT state, try_number, pid FROM task_instance "
-            "WHERE dag_id = :dag AND run_id = :run AND task_id = :task AND map_index = :index",
-            dag=self.dag_id,
-            run=self.run_id,
-            task=task_id,
-            index=map_index,
-        )
-        return Status(*rows[0]) if rows else Status(None, 0, None)
+        return Status(*self._row("ti.state, ti.try_number, ti.pid", task_id, map_index) or (None, 0, None))
 
     def signal_worker(self, task_id, number):
         """Signal the process that runs the task. False if there is none just now."""
         state, _, pid = self.status(task_id)
         if state == "running" and pid:
             with suppress(psutil.NoSuchProcess):
-                if (worker := psutil.Process(pid)) in self._rest.airflow.processes("scheduler"):
-                    worker.send_signal(number)
+                process, airflow = psutil.Process(pid), self._rest.airflow
+                if any(process in airflow.processes(name) for name in airflow.running("worker")):
+                    process.send_signal(number)
                     return True
         return False
+
+    def worker(self, task_id):
+        """The name of the worker that runs the task, or ran it last."""
+        return self._component(self._row("ti.hostname", task_id))
+
+    def triggerer(self, task_id):
+        """The name of the triggerer that has the task's trigger, if any has."""
+        job = "JOIN trigger ON trigger.id = ti.trigger_id JOIN job ON job.id = trigger.triggerer_id"
+        return self._component(self._row("job.hostname", task_id, joins=job))
+
+    def _component(self, row):
+        return row and self._rest.airflow.component_at(row.hostname)
+
+    def _row(self, columns, task_id, map_index=-1, joins=""):
+        # From 3.4 on, the table keeps the earlier tries too.
+        index = "ti.working_set AND ti.region_index" if AIRFLOW >= (3, 4) else "ti.map_index"
+        query = (
+            f"SELECT {columns} FROM task_instance AS ti {joins} "
+            f"WHERE ti.dag_id = :dag AND ti.run_id = :run AND ti.task_id = :task AND {index} = :index"
+        )
+        rows = self._rest.rows(query, dag=self.dag_id, run=self.run_id, task=task_id, index=map_index)
+        return rows[0] if rows else None
 
     def mark(self, task_id, state, map_index=None):
         body = {"new_state": state, **({} if self._rest.v3 else {"dry_run": False})}

@@ -51,6 +51,7 @@ def eventually(condition, seconds=PATIENCE):
 class Scene:
     def __init__(self, stage, name):
         self.stage, self.rest, self.cluster = stage, stage.rest, stage.cluster
+        self.backends = stage.airflow.backends
         self.dag_id, self.run = fresh_name(name[:40]), None
         self.gate = GATES / self.dag_id
         #: What is shown with the test's result. Printing would mix it up with the other scenes'.
@@ -94,9 +95,9 @@ class Scene:
     def start(
         self, *, extra=None, conn_type="volcano", expand=None, operator="VolcanoJobOperator", **arguments
     ):
-        """Write the DAG and run it. `extra` is the connection's."""
+        """Write the DAG and run it. `extra` is the connection's, which lies in the secrets backend."""
         extra = extra or {"kube_config_path": str(self.proxy.kubeconfig)}
-        self.rest.add_connection(self.dag_id, {"namespace": self.namespace, **extra}, conn_type)
+        self.backends.add_connection(self.dag_id, {"namespace": self.namespace, **extra}, conn_type)
         defaults = {} if "manifest" in arguments or operator == "VolcanoJobSensor" else self.arguments()
         arguments = {"task_id": TASK, "volcano_conn_id": self.dag_id, **defaults, **arguments}
         call = f".partial(**{arguments!r}).expand(**{expand!r})" if expand else f"(**{arguments!r})"
@@ -141,6 +142,14 @@ class Scene:
 
     def signal_worker(self, number=signal.SIGKILL):
         assert self.run.signal_worker(TASK, number), f"No worker to signal: {self.status}"
+
+    def secrets_down(self, **limits):
+        """A context in which looking up this scene's connection raises. See `Backends.outage`."""
+        return self.backends.outage("secrets", of=self.dag_id, **limits)
+
+    def xcom_down(self, **limits):
+        """A context in which writing an XCom of this scene's DAG raises. See `Backends.outage`."""
+        return self.backends.outage("xcom", of=self.dag_id, **limits)
 
     def together(self, action):
         """Wait for the module's other tests to get here too. Then one of them calls `action(stage)`."""

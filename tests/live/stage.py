@@ -1,6 +1,5 @@
-"""The Airflow that the scenes share, and what can be done to its triggerer."""
+"""The Airflow that the scenes share, and what can be done to its workers and triggerers."""
 
-import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +9,7 @@ from tests.live.scene import Scene
 class Stage:
     def __init__(self, rest, cluster):
         self.rest, self.airflow, self.cluster = rest, rest.airflow, cluster
-        self._triggerers, self._numbers = ["triggerer"], itertools.count(2)
+        self._frozen = []
         self._turn = threading.Condition()
         self._playing, self._waiting, self._meetings, self._fault = 0, [], 0, None
 
@@ -20,8 +19,7 @@ class Stage:
         self._playing, self._fault = len(tests), None
         with ThreadPoolExecutor(len(tests)) as pool:
             futures = [pool.submit(self._play, test) for test in tests]
-        if not self._triggerers:
-            self.start_triggerer()
+        self.airflow.replenish()
         return futures
 
     def meet(self, action):
@@ -32,24 +30,43 @@ class Stage:
             self._turn.wait_for(lambda: self._meetings > meetings)
         assert not self._fault, f"{action.__name__} failed: {self._fault!r}"
 
-    def start_triggerer(self):
-        self._triggerers.append(f"triggerer:{next(self._numbers)}")
-        self.airflow.start(self._triggerers[-1])
+    def start_triggerers(self):
+        self.airflow.add("triggerer", "triggerer")
 
-    def stop_triggerer(self):
-        self.airflow.stop(self._triggerers.pop(0))
+    def stop_triggerers(self):
+        self.airflow.stop_all(*self.airflow.running("triggerer"))
 
-    def kill_triggerer(self):
-        self.airflow.kill(self._triggerers.pop(0))
+    def kill_triggerers(self):
+        for name in self.airflow.running("triggerer"):
+            self.airflow.kill(name)
 
-    def freeze_triggerer(self):
-        """It misses its heartbeats, so Airflow gives its triggers to another."""
-        for process in self.airflow.processes(self._triggerers[0]):
+    def roll_triggerers(self):
+        self.airflow.roll("triggerer")
+
+    def roll_workers(self):
+        self.airflow.roll("worker")
+
+    def kill_workers(self):
+        """As when their nodes are lost. Another starts. Airflow finds the tasks dead by their heartbeats."""
+        for name in self.airflow.running("worker"):
+            self.airflow.kill(name)
+        self.airflow.add("worker")
+
+    def freeze_triggerers(self):
+        """They miss their heartbeats, so Airflow gives their triggers to those that start later."""
+        self._frozen = self.airflow.running("triggerer")
+        for process in self._frozen_processes():
             process.suspend()
 
-    def thaw_triggerer(self):
-        for process in self.airflow.processes(self._triggerers[0]):
+    def thaw_triggerers(self):
+        for process in self._frozen_processes():
             process.resume()
+
+    def stop_thawed_triggerers(self):
+        self.airflow.stop_all(*self._frozen)
+
+    def _frozen_processes(self):
+        return [process for name in self._frozen for process in self.airflow.processes(name)]
 
     def _play(self, test):
         parameters = test.callspec.params if hasattr(test, "callspec") else {}

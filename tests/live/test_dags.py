@@ -28,6 +28,10 @@ with DAG({dag_id!r}, schedule=None, default_args={{"volcano_conn_id": {dag_id!r}
 WIDTH, LENGTH = map(int, os.environ.get("LIVE_CHAINS", "4x2").split("x"))
 
 
+def stored(scene):
+    return scene.rest.airflow.bucket.read(f"dag_id={scene.dag_id}/")
+
+
 @pytest.mark.timeout(750 * LENGTH)
 def test_chains_of_short_jobs_succeed_without_a_retry(scene):
     """Each job ends while Airflow is still busy with its deferral. $LIVE_CHAINS=20x20 makes it a long run."""
@@ -53,14 +57,14 @@ def test_a_job_that_ends_in_time_succeeds_with_all_its_lines_however_many(scene)
     scene.followed(streams=4)
     scene.release()
     scene.ends("success")
-    # From the files: the API server takes longer to sort and send them than the test to run.
-    files = scene.rest.airflow.home.glob(f"logs/*{scene.dag_id}/**/attempt*")
-    log = "".join(file.read_text() for file in files)
+    # From S3: the API server takes longer to sort and send them than the test to run.
+    eventually(lambda: "".join(stored(scene).values()).count("] it is ") == 4)
+    log = "".join(stored(scene).values())
     lines = re.findall(r"-worker-(\d)\] (\d{6}) \.{60}", log)
     assert len(lines) == len(set(lines)) == 4 * 90_000
     assert log.count("] it is ***, really") == 4
     assert not scene.rest.v3 or "written directly from here on" in log
-    assert not list(scene.rest.airflow.home.glob(f"logs/*{scene.dag_id}/**/.*"))
+    assert not list(scene.rest.airflow.home.glob(f"logs/*/*{scene.dag_id}/**/.*"))
 
 
 def test_the_log_of_a_recovered_try_has_both_jobs(scene):
@@ -106,11 +110,9 @@ def test_a_secret_that_a_pod_prints_is_masked(scene, deferrable):
     scene.start(**gang, deferrable=deferrable)
     scene.ends("failed")
     assert secret not in scene.logged("] it is ***, really")
-    logs = [
-        *scene.rest.airflow.home.glob("*.log"),
-        *scene.rest.airflow.home.glob(f"logs/*{scene.dag_id}/**/*.log*"),
-    ]
-    assert [file for file in logs if secret.encode() in file.read_bytes()] == []
+    logs = {file.name: file.read_text(errors="replace") for file in scene.rest.airflow.home.glob("*.log")}
+    logs |= scene.rest.airflow.task_logs(scene.dag_id)
+    assert [name for name, text in logs.items() if secret in text] == []
 
 
 @both_modes

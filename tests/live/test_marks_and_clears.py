@@ -18,7 +18,7 @@ def test_marking_the_task_removes_its_job_and_keeps_the_log(scene, deferrable, s
     scene.run.mark(TASK, state)
     scene.ends(state)
     assert len(scene.jobs) == 1
-    assert scene.log().count("] at work") == 2
+    assert scene.logged("] at work").count("] at work") == 2
 
 
 @both_modes
@@ -62,7 +62,7 @@ def test_marking_removes_the_job_though_the_api_takes_three_seconds(scene, defer
     scene.run.mark(TASK, "failed")
     scene.ends("failed")
     assert slow.hits
-    assert scene.log().count("] at work") == 2
+    assert scene.logged("] at work").count("] at work") == 2
 
 
 @both_modes

@@ -43,8 +43,8 @@ def running(scene, source, dag_id="gang_dag", conf=None):
         yield scene.rest.trigger(scene.dag_id, conf=conf), namespace
         assert scene.cluster.leftovers(namespace) == []
     except AssertionError:
-        for log in sorted(scene.rest.airflow.home.glob(f"logs/dag_id={scene.dag_id}/**/attempt*")):
-            scene.story.append(f"{log.parent.name}/{log.name}:\n{log.read_text()[-2500:]}")
+        for path, log in scene.rest.airflow.task_logs(scene.dag_id).items():
+            scene.story.append(f"{path}:\n{log[-2500:]}")
         raise
     finally:
         scene.cluster.drop_namespace(namespace)

@@ -11,19 +11,19 @@ pytestmark = [pytest.mark.live, pytest.mark.timeout(1500)]
 
 
 def hand_over(scene):
-    scene.together(Stage.freeze_triggerer)
-    scene.together(Stage.start_triggerer)
+    scene.together(Stage.freeze_triggerers)
+    scene.together(Stage.start_triggerers)
     # Both triggerers now hold a stream of each pod's log.
     scene.followed(streams=4)
-    scene.together(Stage.thaw_triggerer)
+    scene.together(Stage.thaw_triggerers)
     scene.until(lambda: len(scene.proxy.streams(path="/log$")) == 2)
-    scene.together(Stage.stop_triggerer)
+    scene.together(Stage.stop_thawed_triggerers)
 
 
 def crash(scene):
-    scene.together(Stage.kill_triggerer)
+    scene.together(Stage.kill_triggerers)
     scene.until(lambda: not scene.proxy.streams())
-    scene.together(Stage.start_triggerer)
+    scene.together(Stage.start_triggerers)
     scene.followed()
 
 
@@ -58,16 +58,16 @@ def test_marking_the_task_afterwards_still_removes_the_job(scene):
 def test_a_stalled_triggerer_leaves_the_job_to_the_worker_that_its_successor_resumed(scene):
     scene.start(deferrable=True)
     scene.followed()
-    scene.together(Stage.freeze_triggerer)
+    scene.together(Stage.freeze_triggerers)
     scene.proxy.silence_streams()
-    scene.together(Stage.start_triggerer)
+    scene.together(Stage.start_triggerers)
     scene.followed()
     cleanup = scene.proxy.hold(method="DELETE", times=None)
     scene.release()
     scene.until(lambda: cleanup.held)
     # The first triggerer is to hear that its trigger is gone before it hears that the job has ended.
     news = scene.proxy.hold(method="GET", path="/(jobs|pods)$", when=covers_the_namespace, times=None)
-    scene.together(Stage.thaw_triggerer)
+    scene.together(Stage.thaw_triggerers)
     scene.until(lambda: re.search("is left as it is|Deleting job", scene.log()))
     assert "Deleting job" not in scene.log()
     news.remove()

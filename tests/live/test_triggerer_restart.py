@@ -20,8 +20,8 @@ def test_the_job_is_untouched_and_the_log_goes_on(scene):
     """S2."""
     scene.start(deferrable=True)
     job = scene.followed()
-    scene.together(Stage.stop_triggerer)
-    scene.together(Stage.start_triggerer)
+    scene.together(Stage.stop_triggerers)
+    scene.together(Stage.start_triggerers)
     scene.followed()
     assert not scene.proxy.seen("DELETE")
     scene.release()
@@ -36,10 +36,10 @@ def test_the_job_is_untouched_and_the_log_goes_on(scene):
 def test_a_job_that_ends_meanwhile_gets_its_verdict(scene, code, state):
     scene.start(deferrable=True)
     job = scene.followed()
-    scene.together(Stage.stop_triggerer)
+    scene.together(Stage.stop_triggerers)
     scene.release(code)
     eventually(lambda: job.stopped_at)
-    scene.together(Stage.start_triggerer)
+    scene.together(Stage.start_triggerers)
     scene.ends(state)
 
 
@@ -48,21 +48,21 @@ def test_marking_meanwhile_removes_the_job_afterwards(scene):
         pytest.skip("older Airflow drops the trigger unseen: see docs/guarantees.md")
     scene.start(deferrable=True)
     scene.followed()
-    scene.together(Stage.stop_triggerer)
+    scene.together(Stage.stop_triggerers)
     scene.run.mark(TASK, "failed")
-    scene.together(Stage.start_triggerer)
+    scene.together(Stage.start_triggerers)
     scene.ends("failed")
 
 
 def test_a_job_that_no_trigger_ever_followed_goes_once_the_namespace_has_another(scene):
-    scene.together(Stage.stop_triggerer)
+    scene.together(Stage.stop_triggerers)
     scene.start(deferrable=True)
     scene.until(lambda: scene.status.state == "deferred")
     scene.run.mark(TASK, "failed")
     # As Airflow does before 3.3.
     forget = "UPDATE task_instance SET trigger_id = NULL WHERE dag_id = :dag RETURNING 1"
     assert scene.rest.rows(forget, dag=scene.dag_id)
-    scene.together(Stage.start_triggerer)
+    scene.together(Stage.start_triggerers)
     scene.run = scene.rest.trigger(scene.dag_id, "another")
     eventually(lambda: len(scene.jobs) == 2 and scene.jobs[0].stopped_at)
     scene.release()
@@ -73,10 +73,10 @@ def test_a_job_that_no_trigger_ever_followed_goes_once_the_namespace_has_another
 def test_clearing_meanwhile_gives_exactly_one_fresh_job(scene):
     scene.start(deferrable=True)
     first = scene.followed()
-    scene.together(Stage.stop_triggerer)
+    scene.together(Stage.stop_triggerers)
     scene.run.clear(TASK)
     scene.until(lambda: len(scene.jobs) == 2)
-    scene.together(Stage.start_triggerer)
+    scene.together(Stage.start_triggerers)
     second = scene.followed(attempt=2)
     scene.release()
     scene.ends("success", attempt=2)
@@ -88,9 +88,9 @@ def times_out_across_the_restart(scene, deferrable, code):
     job = scene.until(
         lambda: scene.jobs and (scene.proxy.streams() or scene.jobs[0].stopped_at) and scene.jobs[0]
     )
-    scene.together(Stage.stop_triggerer)
+    scene.together(Stage.stop_triggerers)
     eventually(lambda: time.time() > job.created_at + LIMIT * 2 / 3)
-    scene.together(Stage.start_triggerer)
+    scene.together(Stage.start_triggerers)
     back = time.time() if deferrable else 0
     # A new triggerer takes its time over the first connection that it looks up.
     if deferrable and not job.stopped_at:
@@ -157,7 +157,7 @@ def test_a_kept_job_that_timed_out_in_its_queue_never_starts(scene, deferrable):
 
 def test_a_late_trigger_reports_no_timeout_for_a_job_that_started_in_time(scene):
     """S5."""
-    scene.together(Stage.stop_triggerer)
+    scene.together(Stage.stop_triggerers)
     scene.start(deferrable=True, schedule_timeout_seconds=1, startup_timeout_seconds=1)
 
     def running():
@@ -166,7 +166,7 @@ def test_a_late_trigger_reports_no_timeout_for_a_job_that_started_in_time(scene)
         )
 
     scene.until(lambda: running() == 2 and time.time() > scene.jobs[0].created_at + 5)
-    scene.together(Stage.start_triggerer)
+    scene.together(Stage.start_triggerers)
     scene.followed()
     scene.release()
     scene.ends("success")
@@ -190,8 +190,8 @@ def test_no_line_is_lost_or_repeated_over_cut_connections_and_the_restart(scene)
     scene.release(gate="second")
     scene.until(lambda: proxy.cut_streams(path="/log$"))
     scene.until(lambda: len(proxy.streams(path="/log$")) == 8)
-    scene.together(Stage.stop_triggerer)
-    scene.together(Stage.start_triggerer)
+    scene.together(Stage.stop_triggerers)
+    scene.together(Stage.start_triggerers)
     scene.until(lambda: len(proxy.streams(path="/log$")) == 8)
     proxy.cut(70_000, path="/log$", times=4)
     proxy.cut(70_000, path="/log$", times=4, cleanly=True, when=lambda sent: "follow" in sent.query)

@@ -129,7 +129,7 @@ def test_an_eviction_with_no_try_left_deletes_the_job(scene):
 def test_sigterm_before_execute_is_not_forgotten(scene, deferrable):
     slow_to_render = "{{ ti.xcom_push('rendering', 1) or macros.time.sleep(15) or 'x' }}"
     scene.start(deferrable=deferrable, arguments=[slow_to_render])
-    scene.until(lambda: scene.rest.rows("SELECT 1 FROM xcom WHERE dag_id = :dag", dag=scene.dag_id))
+    scene.until(lambda: scene.run.xcom(TASK, "rendering"))
     scene.signal_worker(signal.SIGTERM)
     scene.ends("failed")
 

@@ -32,6 +32,9 @@ class SeenJob:
 class Witness:
     """Each kind has one watch, whose events are in the cluster's own order. So no overlap is too short."""
 
+    #: The labels that tell one task from another.
+    IDENTITY = ("dag_id", "run_id", "task_id", "map_index")
+
     def __init__(self, cluster, namespace):
         self._cluster, self._namespace = cluster, namespace
         self._lock, self._closed = threading.Lock(), False
@@ -85,7 +88,7 @@ class Witness:
     def _note(self, plural, obj, *, gone):
         meta, status = obj["metadata"], obj.get("status") or {}
         labels = meta.get("labels") or {}
-        task = tuple((key, labels.get(key)) for key in ("dag_id", "run_id", "task_id", "map_index"))
+        task = tuple((key, labels.get(key)) for key in self.IDENTITY)
         if plural == "jobs":
             uid, phase = meta["uid"], status.get("state", {}).get("phase")
             live = not (gone or meta.get("deletionTimestamp") or phase in ENDED)
