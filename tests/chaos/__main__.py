@@ -1,7 +1,7 @@
 """python -m tests.chaos --seed 1 --tasks 500
 
 The seed fixes each task's work, its fault and the fault's delay, and the order of the shared faults.
-How they interleave is up to the machine. Set LIVE_DATABASE_URL: SQLite is too slow for a long run.
+How they interleave is up to the machine.
 SIGTERM ends a run early, with a report on the tasks so far.
 """
 
@@ -19,6 +19,12 @@ from tests.chaos.run import Chaos
 from tests.live.rig import live_airflow
 from tests.live.stage import Stage
 from tests.rig.cluster import Cluster
+
+SETTINGS = {
+    "AIRFLOW__VOLCANO__NODE_GRACE_SECONDS": "5",
+    "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "45",
+    "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "15",
+}
 
 
 def positive(text):
@@ -38,15 +44,16 @@ def main():
     with (
         Sandbox(nodes=9) as sandbox,
         closing(Cluster("sandbox", sandbox.kubeconfig)) as cluster,
-        live_airflow(folder, {"AIRFLOW__VOLCANO__NODE_GRACE_SECONDS": "5"}) as rest,
+        live_airflow(folder / "production", SETTINGS) as production,
+        live_airflow(folder / "staging", SETTINGS, triggerers=1) as staging,
     ):
-        chaos = Chaos(Stage(rest, cluster), args.seed)
+        chaos = Chaos(Stage(production, cluster), staging, args.seed)
         signal.signal(signal.SIGTERM, lambda *_: chaos.cut_short())
         report = chaos.run(args.tasks, args.at_once)
     print(report)
-    if report.clean:
+    if not report.harms:
         shutil.rmtree(folder)
-    return 0 if report.clean else 1
+    return 1 if report.harms else 0
 
 
 sys.exit(main())

@@ -1,28 +1,28 @@
-"""What each task of a chaos run does and suffers, and which endings are then right."""
+"""What each task of a chaos run does and suffers."""
 
 import random
 from dataclasses import dataclass
 
 #: The faults that end a task from Airflow's side, and the states that each may leave it in.
 STOPS = {"mark failed": {"failed"}, "mark success": {"success"}, "fail the run": {"failed", "skipped"}}
-RETRIED = ("SIGKILL", "SIGTERM")
 #: The faults that a task with `max_recoveries` has to survive, and the stops that come in a recovery.
 RECOVERED = ("preempt", "drain", "lose a node", "hang")
 DURING_RECOVERY = ("mark failed", "clear", "SIGTERM")
+#: The second installation runs the same DAG, with the same run id, in the same namespace.
+TWIN = "a twin"
 FAULTS = (
     *RECOVERED,
     *(f"preempt, {stop}" for stop in DURING_RECOVERY),
     *STOPS,
-    *RETRIED,
-    "SIGKILL",
-    "clear",
-    "clear",
+    *("SIGKILL", "SIGTERM", "clear", TWIN) * 2,
     "timeout",
     "delete the job",
     "evict a pod",
     "lose a reply",
 )
 TIMEOUT_SECONDS = 15
+#: How many numbered lines each pod prints.
+LINES = 4
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Plan:
     delay: float
     #: For a stop in the middle of a recovery: how long after a preemption it comes.
     after_preemption: float | None = None
+    site: str = "production"
 
     @classmethod
     def draw(cls, seed, number):
@@ -58,27 +59,16 @@ class Plan:
         return self.fault in RECOVERED or self.after_preemption is not None
 
     @property
-    def dag_id(self):
-        kind = "retried" if self.fault in RETRIED else "timed" if self.fault == "timeout" else "plain"
-        kind = "recovering" if self.recovers else kind
-        return f"chaos_{kind}_{'deferred' if self.deferrable else 'blocking'}"
+    def can_succeed(self):
+        """Such a task has retries to spare, so only a person may keep it from that. Any other has none."""
+        return self.exit_code == 0 and self.fault != "timeout"
 
-    def objection(self, state, jobs, *, struck):
-        """Why `state` is the wrong verdict, given the task's jobs as the witness saw them. Else None."""
-        if struck and state in STOPS.get(self.fault, ()):
-            return None
-        if self.fault in RECOVERED and len(jobs) > 1 + bool(struck):
-            return f"ran {len(jobs)} jobs"
-        worked = bool(jobs) and jobs[-1].succeeded
-        if state == "success":
-            return None if worked else "succeeded, though its last job's pods did not"
-        if state != "failed":
-            return f"ended as {state}"
-        # Whoever loses the job or a pod before seeing the verdict is right to fail.
-        if self.fault == "timeout" or (struck and self.fault in ("delete the job", "evict a pod")):
-            return None
-        if struck and self.recovers and self.fault == "SIGTERM":
-            return None  # It has no retry.
-        if not jobs or not any(jobs[-1].exit_codes.values()):
-            return "failed, though no pod of its last job did"
-        return None
+    @property
+    def labels(self):
+        return {"run_id": self.run_id, "site": self.site}
+
+    @property
+    def dag_id(self):
+        kind = "recovering" if self.recovers else "timed" if self.fault == "timeout" else "plain"
+        tries = "retried" if self.can_succeed else "once"
+        return f"chaos_{kind}_{tries}_{'deferred' if self.deferrable else 'blocking'}"

@@ -5,91 +5,30 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from queue import SimpleQueue
 
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.sandbox import Faults
-from tests.chaos.plans import RECOVERED, STOPS, TIMEOUT_SECONDS, Plan
+from tests.chaos import dags
+from tests.chaos.judge import GAP, Ending, Harm, Report, harm_to_jobs, harm_to_log
+from tests.chaos.plans import RECOVERED, STOPS, TWIN, Plan
 from tests.chaos.weather import Weather
 from tests.chaos.witness import FaultWitness
-from tests.live.rig import FINAL
+from tests.live.rig import FINAL, Run
 from tests.live.scene import TASK, eventually
 from tests.rig.cluster import Refused
 from tests.rig.proxy import Proxy
 
-DAG = f"""
-from datetime import timedelta
-
-from airflow_volcano import VolcanoJobOperator
-from airflow_volcano.compat import DAG
-
-SCRIPT = '''trap "exit $3" TERM; echo up
-if [ "$4$AIRFLOW_VOLCANO_RECOVERY" = hang0 ]; then sleep 3600 & wait; fi
-sleep $1 & wait; echo done > /dev/termination-log; exit $((VC_TASK_INDEX * $2))'''
-NODES = dict(key="kubernetes.io/hostname", operator="In")
-NODES["values"] = ["{{{{ dag_run.conf.home }}}}", "{{{{ dag_run.conf.node }}}}"]
-TERMS = dict(nodeSelectorTerms=[dict(matchExpressions=[NODES])])
-LIMIT = timedelta(seconds={TIMEOUT_SECONDS})
-KINDS = dict(plain=dict(), retried=dict(retries=1), timed=dict(execution_timeout=LIMIT))
-KINDS["recovering"] = dict(max_recoveries=2, stall_timeout_seconds=20)
-
-for kind, arguments in KINDS.items():
-    for mode in ("blocking", "deferred"):
-        with DAG(f"chaos_{{kind}}_{{mode}}", schedule=None, max_active_runs=64):
-            VolcanoJobOperator(
-                task_id="{TASK}",
-                volcano_conn_id="chaos",
-                image="busybox:1.36",
-                cmds=["sh", "-c", SCRIPT, "sh"],
-                arguments=["{{{{ dag_run.conf.seconds }}}}", "{{{{ dag_run.conf.code }}}}"]
-                + ["0" if kind == "recovering" else "143", "{{{{ dag_run.conf.fault }}}}"],
-                pod_template=dict(
-                    affinity=dict(nodeAffinity=dict(requiredDuringSchedulingIgnoredDuringExecution=TERMS))
-                ),
-                replicas=2,
-                deferrable=mode == "deferred",
-                **arguments,
-            )
-"""
-
-
-@dataclass
-class Report:
-    seed: int
-    seconds: float
-    states: Counter
-    jobs: int
-    faults: Counter
-    #: What only the next task removed: no triggerer had had a job in the namespace since it started.
-    removed_late: list
-    leaks: list
-    duplicates: list
-    wrong_verdicts: list
-
-    @property
-    def clean(self):
-        return not (self.leaks or self.duplicates or self.wrong_verdicts)
-
-    def __str__(self):
-        def listed(counts):
-            return ", ".join(f"{count} {name}" for name, count in counts.most_common())
-
-        lines = [
-            f"Seed {self.seed}: {self.states.total()} tasks ({listed(self.states)}), "
-            f"{self.jobs} jobs, {self.seconds:.0f} s",
-            f"Faults that struck: {listed(self.faults)}",
-        ]
-        for name in ("leaks", "duplicates", "wrong_verdicts", "removed_late"):
-            found = getattr(self, name)
-            lines += [f"{len(found)} {name.replace('_', ' ')}", *(f"  {each}" for each in found)]
-        return "\n".join(lines)
+#: It removes what a dead task has left, as any task does.
+ONE_MORE = Plan("one-more", deferrable=False, exit_code=0, seconds=0, fault="none", delay=0)
 
 
 class Chaos:
-    def __init__(self, stage, seed):
+    def __init__(self, stage, staging, seed):
+        """`staging` is the REST client of a second installation."""
         self._stage, self._seed, self._is_cut_short = stage, seed, False
-        self._rest, self._cluster = stage.rest, stage.cluster
+        self._sites, self._cluster = {"production": stage.rest, "staging": staging}, stage.cluster
         self._faults = Faults(stage.cluster.kubeconfig)
         # All tasks run on the first node. One that is to lose a node borrows another, of fewer than half.
         self._home, *rest = self._faults.nodes
@@ -102,23 +41,17 @@ class Chaos:
         plans = [Plan.draw(self._seed, number) for number in range(tasks)]
         self._namespace = namespace = cluster.make_namespace()
         with Proxy(cluster.user_kubeconfig) as self._proxy, FaultWitness(cluster, namespace) as self._witness:
-            extra = {"kube_config_path": str(self._proxy.kubeconfig), "namespace": namespace}
-            self._rest.add_connection("chaos", extra)
-            self._rest.add_dag("chaos", DAG)
-            eventually(lambda: self._rest.has_dag("chaos_timed_deferred"))
+            self._install([*plans, ONE_MORE])
             self._weather = weather = Weather(self._stage, self._proxy, self._seed)
-            with ThreadPoolExecutor(at_once + 2) as pool:
-                storms = [pool.submit(weather.trouble_the_api), pool.submit(weather.trouble_the_triggerer)]
+            with ThreadPoolExecutor(at_once + len(weather.storms)) as pool:
+                storms = [pool.submit(storm) for storm in weather.storms]
                 try:
-                    endings = dict(zip(plans, pool.map(self._play_unless_cut_short, plans), strict=True))
+                    endings = [each for played in pool.map(self._play_with_twin, plans) for each in played]
                 finally:
                     weather.end()
                 for storm in storms:
                     storm.result()
-            self._let_it_settle(75)
-            report = self._judge(
-                {plan: end for plan, end in endings.items() if end}, time.monotonic() - began
-            )
+            report = self._judge(endings, began)
         cluster.drop_namespace(namespace)
         return report
 
@@ -126,16 +59,28 @@ class Chaos:
         """Start no more tasks, and judge those that have started."""
         self._is_cut_short = True
 
-    def _play_unless_cut_short(self, plan):
+    def _install(self, plans):
+        extra = {"kube_config_path": str(self._proxy.kubeconfig), "namespace": self._namespace}
+        by_dag = {plan.dag_id: plan for plan in plans}
+        for site, rest in self._sites.items():
+            rest.airflow.backends.add_connection("chaos", extra)
+            for dag_id, plan in by_dag.items():
+                rest.add_dag(dag_id, dags.source(replace(plan, site=site)))
+        for rest in self._sites.values():
+            eventually(lambda rest=rest: all(map(rest.has_dag, by_dag)))
+
+    def _play_with_twin(self, plan):
         if self._is_cut_short:
-            return None
-        state, struck = self._play(plan)
-        if objection := plan.objection(state, self._witness.jobs(run_id=plan.run_id), struck=struck):
-            print(f"{plan} {objection}", flush=True)
-        return state, struck
+            return []
+        with ThreadPoolExecutor(2) as pool:
+            twins = [plan, replace(plan, site="staging")] if plan.fault == TWIN else [plan]
+            endings = list(pool.map(self._play, twins))
+        for ending in endings:
+            for harm, what in harm_to_jobs(ending, self._witness.jobs(**ending.plan.labels)):
+                print(f"{harm.name}: {ending} {what}", flush=True)
+        return endings
 
     def _play(self, plan):
-        """Returns the task's last state, and the state in which its fault struck, if it did."""
         if plan.fault != "lose a node":
             return self._play_on(plan, self._home)
         node = self._spare.get()
@@ -154,8 +99,10 @@ class Chaos:
         if plan.fault == "lose a reply":
             ours = f'"{plan.run_id}"'.encode()
             lost = self._proxy.lose_reply(method="POST", path="/jobs$", when=lambda sent: ours in sent.body)
-        conf = {"seconds": plan.seconds, "code": plan.exit_code, "fault": plan.fault}
-        run = self._rest.trigger(plan.dag_id, plan.run_id, {**conf, "home": self._home, "node": node})
+        if plan.site == "staging":
+            time.sleep(plan.delay)
+        conf = dags.configuration(plan, [self._home, node])
+        run = self._sites[plan.site].trigger(plan.dag_id, plan.run_id, conf)
         struck = None
         with suppress(AssertionError):  # A task that hangs is judged by the state that it hangs in.
             eventually(lambda: run.status(TASK).state not in (None, "scheduled", "queued"))
@@ -164,14 +111,14 @@ class Chaos:
             if plan.fault not in RECOVERED:
                 time.sleep(plan.after_preemption if plan.recovers else plan.delay)
                 struck = self._strike(plan, run)
-            eventually(lambda: run.status(TASK).state in FINAL)
-        if plan.fault == "timeout" or (plan.fault == "lose a reply" and lost.hits):
+            eventually(lambda: run.status(TASK).state in FINAL, 900)
+        if plan.fault in ("timeout", TWIN) or (plan.fault == "lose a reply" and lost.hits):
             struck = "running"
-        return run.status(TASK).state, struck
+        return Ending(plan, *run.status(TASK)[:2], struck)
 
     def _disrupt(self, plan, run, node):
         def running():
-            pods = self._cluster.list("pods", self._namespace, {"run_id": plan.run_id})
+            pods = self._cluster.list("pods", self._namespace, plan.labels)
             return [pod["metadata"]["name"] for pod in pods if pod["status"].get("phase") == "Running"]
 
         eventually(lambda: len(running()) == 2 or run.status(TASK).state in FINAL)
@@ -209,7 +156,7 @@ class Chaos:
             eventually(lambda: run.clear(TASK) or self._runs_again(run, tried))
             return state
         elif plural := {"delete the job": "jobs", "evict a pod": "pods"}.get(plan.fault):
-            for victim in self._cluster.list(plural, self._namespace, {"run_id": plan.run_id})[:1]:
+            for victim in self._cluster.list(plural, self._namespace, plan.labels)[:1]:
                 return self._cluster.delete(plural, victim["metadata"]["name"], self._namespace) and state
         return None
 
@@ -227,7 +174,7 @@ class Chaos:
         # A worker hears of it with its next heartbeat, and may have submitted its job by then.
         time.sleep(1)
         with suppress(AssertionError):
-            eventually(lambda: not self._cluster.list("jobs", self._namespace, {"run_id": plan.run_id}), 20)
+            eventually(lambda: not self._cluster.list("jobs", self._namespace, plan.labels), 20)
         return state
 
     def _let_it_settle(self, seconds):
@@ -239,41 +186,38 @@ class Chaos:
         for plural in ("jobs", "pods", "podgroups"):
             for obj in self._cluster.list(plural, self._namespace):
                 phase = obj.get("status", {}).get("state", obj.get("status", {})).get("phase")
-                run_id = obj["metadata"].get("labels", {}).get("run_id")
-                left.setdefault(run_id, []).append(f"{plural} {phase}")
+                labels = obj["metadata"].get("labels", {})
+                left.setdefault((labels.get("site"), labels.get("run_id")), []).append(f"{plural} {phase}")
         return left
 
-    def _judge(self, endings, seconds):
-        witness, leaks, duplicates, wrong = self._witness, [], [], []
+    def _judge(self, endings, began):
+        self._let_it_settle(75)
         if late := self._left():
-            self._play(Plan("one-more", deferrable=False, exit_code=0, seconds=0, fault="none", delay=0))
+            for site in {site for site, _ in late} & self._sites.keys():
+                self._play(replace(ONE_MORE, site=site))
             self._let_it_settle(60)
-        left = self._left()
-        late = [f"{run_id}: {objects}" for run_id, objects in late.items() if run_id not in left]
-        for plan, (state, struck) in endings.items():
-            jobs, what = witness.jobs(run_id=plan.run_id), f"{plan}, struck while {struck},"
-            if plan.run_id in left:
-                leaks.append(f"{what} left {', '.join(left.pop(plan.run_id))}")
-            if any(job.task in witness.duplicates for job in jobs):
-                duplicates.append(f"{what} had two jobs at once")
-            elif (
-                plan.fault not in ("clear", "SIGTERM")
-                and not plan.recovers
-                and any(job.succeeded for job in jobs[:-1])
-            ):
-                duplicates.append(f"{what} ran again after its job had succeeded")
-            if objection := plan.objection(state, jobs, struck=struck):
-                wrong.append(f"{what} {objection}")
-        leaks += [f"No task's: {objects}" for objects in left.values()]
-        states = Counter(state for state, _ in endings.values())
-        faults = (
-            Counter(
-                plan.fault + " in a recovery" * (plan.after_preemption is not None)
-                for plan, (_, struck) in endings.items()
-                if struck
-            )
-            + self._weather.struck
+        left, harms, logs = self._left(), [], Counter()
+        late = [f"{task}: {objects}" for task, objects in late.items() if task not in left]
+        for ending in endings:
+            jobs = self._witness.jobs(**ending.plan.labels)
+            found = list(harm_to_jobs(ending, jobs))
+            if objects := left.pop((ending.plan.site, ending.plan.run_id), None):
+                found.append((Harm.LEAK, f"left {', '.join(objects)}"))
+            if any(job.task in self._witness.duplicates for job in jobs):
+                found.append((Harm.DUPLICATE, "had two jobs at once"))
+            if ending.state == "success" and jobs and not ending.was_stopped:
+                found += harm_to_log(jobs[-1], log := self._log(ending))
+                logs["that announce a gap" if GAP in log else "that announce no gap"] += 1
+            harms += [(harm, f"{ending} {what}") for harm, what in found]
+        harms += [(Harm.LEAK, f"No task's: {objects}") for objects in left.values()]
+        faults = self._weather.struck + Counter(
+            ending.plan.fault + " in a recovery" * (ending.plan.after_preemption is not None)
+            for ending in endings
+            if ending.struck and ending.plan.site == "production"
         )
-        return Report(
-            self._seed, seconds, states, len(witness.jobs()), faults, late, leaks, duplicates, wrong
-        )
+        seconds, jobs = time.monotonic() - began, len(self._witness.jobs())
+        return Report(self._seed, seconds, endings, jobs, faults, harms, late, logs)
+
+    def _log(self, ending):
+        run = Run(self._sites[ending.plan.site], ending.plan.dag_id, ending.plan.run_id)
+        return "\n".join(run.log(TASK, attempt) for attempt in range(1, ending.tries + 1))

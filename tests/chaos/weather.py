@@ -1,4 +1,4 @@
-"""The faults that hit all tasks at once: those of the API server and of the triggerer."""
+"""The faults that hit all tasks at once: those of the cluster's API, and of Airflow's pods and backends."""
 
 import json
 import random
@@ -6,19 +6,22 @@ import secrets
 import threading
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 
 
 class Weather:
     def __init__(self, stage, proxy, seed):
-        self._stage, self._proxy, self._seed = stage, proxy, seed
+        self._airflow, self._proxy, self._seed = stage.airflow, proxy, seed
         self._over = threading.Event()
         self._turn, self._stops, self._outage = threading.Condition(), 0, False
         self.struck = Counter()
+        #: Each runs in a thread of its own, until `end`.
+        self.storms = [self._trouble_the_api, self._trouble_the_pods, self._trouble_the_backends]
 
     def end(self):
         self._over.set()
 
-    def trouble_the_api(self):
+    def _trouble_the_api(self):
         dice, proxy = random.Random(f"{self._seed}/api"), self._proxy
         faults = {
             "429": lambda: proxy.answer(429, retry_after=1, times=3),
@@ -31,13 +34,32 @@ class Weather:
         }
         self._strike(faults, dice, every=8)
 
-    def trouble_the_triggerer(self):
+    def _trouble_the_pods(self):
+        dice, airflow = random.Random(f"{self._seed}/pods"), self._airflow
         faults = {
-            "triggerer stopped": lambda: self._replace_triggerer(self._stage.stop_triggerer),
-            "triggerer killed": lambda: self._replace_triggerer(self._stage.kill_triggerer),
-            "triggerer stalled": self._stall_triggerer,
+            "triggerers rolled": lambda: self._replace(airflow.running("triggerer"), airflow.stop),
+            "triggerer killed": lambda: self._replace(
+                [dice.choice(airflow.running("triggerer"))], airflow.kill
+            ),
+            "triggerer stalled": lambda: self._replace(
+                [dice.choice(airflow.running("triggerer"))], self._stall
+            ),
+            "workers rolled": lambda: self._replace(
+                airflow.running("worker"), partial(airflow.stop, grace=10)
+            ),
+            "worker evicted": lambda: self._replace(
+                airflow.running("worker"), partial(airflow.evict, grace=10)
+            ),
         }
-        self._strike(faults, random.Random(f"{self._seed}/triggerer"), every=60)
+        self._strike(faults, dice, every=40)
+
+    def _trouble_the_backends(self):
+        dice = random.Random(f"{self._seed}/backends")
+        faults = {
+            "secrets backend down": lambda: self._take_backend_down("secrets", dice.uniform(2, 15)),
+            "XCom down": lambda: self._take_backend_down("xcom", dice.uniform(2, 15)),
+        }
+        self._strike(faults, dice, every=45)
 
     @contextmanager
     def shelter(self):
@@ -66,9 +88,11 @@ class Weather:
                 self._turn.notify_all()
 
     def _strike(self, faults, dice, every):
-        pause = dice.uniform(0, every / 3)
+        pause, deck = dice.uniform(0, every / 3), []
         while not self._over.wait(pause):
-            faults[name := dice.choice(list(faults))]()
+            # As with cards, so that a short run meets as many kinds as it can.
+            deck = deck or dice.sample(list(faults), len(faults))
+            faults[name := deck.pop()]()
             self.struck[name] += 1
             pause = dice.uniform(0, 2 * every)
 
@@ -86,30 +110,24 @@ class Weather:
             self._over.wait(seconds)
             self._proxy.up()
 
-    def _replace_triggerer(self, end):
-        with self._exposed():
-            end()
-        self._stage.start_triggerer()
-        self._let_it_work()
+    def _take_backend_down(self, backend, seconds):
+        with self._airflow.backends.outage(backend):
+            self._over.wait(seconds)
 
-    def _let_it_work(self):
-        """On a busy machine a new triggerer needs minutes, and would be replaced before it fires once."""
+    def _replace(self, names, end):
+        """As a rollout does: one at a time, and each once its successor is ready."""
+        for name in names:
+            self._airflow.add(name.partition(":")[0])
+            with self._exposed():
+                end(name)
 
-        def triggers():
-            return set(self._stage.rest.rows("SELECT id FROM trigger"))
-
-        taken_over = triggers()
-        for _ in range(300):
-            if len(triggers() & taken_over) <= len(taken_over) // 2 or self._over.wait(1):
-                return
-
-    def _stall_triggerer(self):
-        stage = self._stage
-        with self._exposed():
-            stage.freeze_triggerer()
-            stage.start_triggerer()
-            self._over.wait(20)
-            stage.thaw_triggerer()
-            self._over.wait(3)
-            stage.stop_triggerer()
-        self._let_it_work()
+    def _stall(self, name):
+        """Long enough for Airflow to give its triggers to another."""
+        processes = self._airflow.processes(name)
+        for process in processes:
+            process.suspend()
+        self._over.wait(20)
+        for process in processes:
+            process.resume()
+        self._over.wait(3)
+        self._airflow.stop(name)

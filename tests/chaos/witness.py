@@ -4,6 +4,9 @@ from tests.live.witness import Witness
 
 
 class FaultWitness(Witness):
+    #: Two installations run tasks of the same ids.
+    IDENTITY = (*Witness.IDENTITY, "site")
+
     def __init__(self, cluster, namespace):
         super().__init__(cluster, namespace)
         #: No process runs on these, whatever their pods say.

@@ -1,0 +1,47 @@
+"""The DAG that runs a plan. What differs from task to task comes in the run's configuration."""
+
+from datetime import timedelta
+
+from tests.chaos.plans import LINES, TIMEOUT_SECONDS
+from tests.live.scene import DAG, TASK
+
+SCRIPT = f"""trap "exit $3" TERM
+if [ "$4$AIRFLOW_VOLCANO_RECOVERY" = hang0 ]; then echo up; sleep 3600 & wait; fi
+for number in {" ".join(map(str, range(LINES)))}; do echo "line $number"; sleep $1 & wait; done
+echo done > /dev/termination-log; exit $((VC_TASK_INDEX * $2))"""
+
+
+def configuration(plan, nodes):
+    return {"pause": plan.seconds / LINES, "code": plan.exit_code, "fault": plan.fault, "nodes": nodes}
+
+
+def source(plan):
+    def conf(key):
+        return f"{{{{ dag_run.conf.{key} }}}}"
+
+    nodes = {
+        "key": "kubernetes.io/hostname",
+        "operator": "In",
+        "values": [conf("nodes[0]"), conf("nodes[1]")],
+    }
+    terms = {"nodeSelectorTerms": [{"matchExpressions": [nodes]}]}
+    arguments = {
+        "task_id": TASK,
+        "volcano_conn_id": "chaos",
+        "image": "busybox:1.36",
+        "cmds": ["sh", "-c", SCRIPT, "sh"],
+        "arguments": [conf("pause"), conf("code"), "0" if plan.recovers else "143", conf("fault")],
+        "labels": {"site": plan.site},
+        "pod_template": {
+            "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+        },
+        "replicas": 2,
+        "deferrable": plan.deferrable,
+    }
+    if plan.can_succeed:
+        arguments |= {"retries": 12, "retry_delay": timedelta(seconds=5)}
+    if plan.recovers:
+        arguments |= {"max_recoveries": 2, "stall_timeout_seconds": 20}
+    if plan.fault == "timeout":
+        arguments["execution_timeout"] = timedelta(seconds=TIMEOUT_SECONDS)
+    return DAG.format(dag_id=plan.dag_id, operator="VolcanoJobOperator", call=f"(**{arguments!r})")
