@@ -299,13 +299,13 @@ def test_the_page_lists_a_job_that_no_triggerer_follows_yet(show, page, stage):
     row = page.get_by_role("row").filter(has_text=f"{show.run.dag_id}/waits")
     page.goto("/volcano-overview/page")
     expect(row.locator(".badge")).to_have_text("Can't start")
-    stage.kill_triggerer()
+    stage.kill_triggerers()
     try:
         show.run.clear("waits")
         expect(row.locator(".badge")).to_have_text("Submitted")
         expect(row).to_contain_text("check that a triggerer is running")
     finally:
-        stage.start_triggerer()
+        stage.start_triggerers()
 
 
 def test_a_pasted_kubeconfig_never_comes_back_and_outlasts_a_test_and_a_second_save(
