@@ -15,7 +15,7 @@ from airflow_volcano.cluster.credentials import Access
 from airflow_volcano.cluster.shared import connect
 from benchmarks import kubelet, report, scenarios
 from benchmarks.world import World
-from tests.rig.apiserver import ApiServer, Unavailable
+from tests.rig.apiserver import ApiServer
 
 #: In this order, since `following` ends some of the jobs that `logs_on` needs running.
 USUAL = ("imports", "log_lines", "flood", "logs_on", "following")
@@ -51,12 +51,9 @@ def main():
     # The stock trigger needs a socket for each job.
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    try:
-        with tempfile.TemporaryDirectory() as home, ApiServer(standins=False, admission=False) as server:
-            os.environ["AIRFLOW_HOME"] = home
-            figures = asyncio.run(measure(server, options))
-    except Unavailable as why:
-        sys.exit(f"The benchmark needs a real API server: {why}")
+    with tempfile.TemporaryDirectory() as home, ApiServer(standins=False, admission=False) as server:
+        os.environ["AIRFLOW_HOME"] = home
+        figures = asyncio.run(measure(server, options))
     packages = ("apache-airflow", "apache-airflow-providers-cncf-kubernetes")
     machine = {"cores": os.cpu_count(), "load": os.getloadavg(), "python": platform.python_version()}
     figures |= {

@@ -14,6 +14,7 @@ from airflow_volcano.sandbox import Sandbox
 from tests.rig.cluster import Cluster
 from tests.rig.proxy import Proxy
 
+pytest_plugins = ["tests.skips"]
 TIERS = ("sandbox", "apiserver", "kubeconfig")
 
 
@@ -68,12 +69,9 @@ def cluster(pytestconfig, tmp_path_factory):
                 cluster = Cluster(tier, stack.enter_context(Sandbox()).kubeconfig)
                 stack.callback(cluster.close)
             case "apiserver":
-                from tests.rig.apiserver import ApiServer, Unavailable
+                from tests.rig.apiserver import ApiServer
 
-                try:
-                    cluster = stack.enter_context(ApiServer()).cluster
-                except Unavailable as why:
-                    pytest.skip(f"NOT TESTED ON A REAL API SERVER: {why}")
+                cluster = stack.enter_context(ApiServer()).cluster
             case _:
                 cluster = Cluster(tier, os.environ["TEST_KUBECONFIG"])
                 stack.callback(cluster.close)

@@ -19,62 +19,62 @@ jobs:
   all:
     name: Everything that needs no cluster
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 75
     steps:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0  # The upgrade tests run the released commit.
-      - uses: actions/checkout@v4
-        with:
-          repository: volcano-sh/volcano
-          ref: ${{ env.VOLCANO_VERSION }}
-          sparse-checkout: config/crd
-          path: volcano
-      - uses: actions/checkout@v4
-        with:
-          repository: ray-project/kuberay
-          ref: v1.7.0
-          sparse-checkout: ray-operator/config/crd
-          path: kuberay
-      - uses: actions/checkout@v4
-        with:
-          repository: kubeflow/trainer
-          ref: v2.3.0
-          sparse-checkout: manifests/base/crds
-          path: trainer
-      - name: Gather the CRDs
-        run: |
-          mkdir "$RUNNER_TEMP/crds"
-          cp volcano/config/crd/{volcano,jobflow}/bases/*.yaml "$RUNNER_TEMP/crds"
-          cp kuberay/ray-operator/config/crd/bases/ray.io_rayjobs.yaml "$RUNNER_TEMP/crds"
-          cp trainer/manifests/base/crds/trainer.*.yaml "$RUNNER_TEMP/crds"
-          rm -rf volcano kuberay trainer
       - uses: actions/setup-python@v5
         with:
-          python-version: |
-            3.10
-            3.11
+          python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2
-      - run: VOLCANO_CRDS="$RUNNER_TEMP/crds" bash .ci/run
+      - name: Let a test run as process 1 of a namespace
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: bash .ci/run
+
+  crds:
+    name: The upstream CRDs
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - name: Fetch the CRDs
+        working-directory: ${{ runner.temp }}
+        run: |
+          fetch() { git clone -q --depth 1 --branch "$2" "https://github.com/$1"; }
+          fetch volcano-sh/volcano "$VOLCANO_VERSION"
+          fetch ray-project/kuberay v1.7.0
+          fetch kubeflow/trainer v2.3.0
+          fetch kubeflow/spark-operator v2.5.2
+          fetch kubeflow/mpi-operator v0.8.0
+          git clone -q --depth 1 --branch v1.9.4 https://github.com/kubeflow/trainer training-operator
+          mkdir -p crds/more
+          cp volcano/config/crd/{volcano,jobflow}/bases/*.yaml trainer/manifests/base/crds/trainer.*.yaml \
+            kuberay/ray-operator/config/crd/bases/ray.io_rayjobs.yaml crds
+          cp spark-operator/config/crd/bases/*_sparkapplications.yaml mpi-operator/manifests/base/*_mpijobs.yaml \
+            training-operator/manifests/base/crds/*_{pytorchjobs,tfjobs}.yaml crds/more
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2
+      - name: Test
+        run: |
+          export VOLCANO_CRDS="$RUNNER_TEMP/crds"
+          make test-apiserver ARGS=--only-expected-skips
+          .venv/bin/pytest --only-expected-skips tests/spec/test_types.py
 
   kind:
     name: Real Volcano on kind
     runs-on: ubuntu-24.04
     timeout-minutes: 60
-    services:
-      postgres:
-        image: postgres:15
-        env:
-          POSTGRES_HOST_AUTH_METHOD: trust
-        ports: ["127.0.0.1:5432:5432"]
-        options: --health-cmd pg_isready --health-interval 5s --health-retries 20
-    env:
-      LIVE_DATABASE_URL: postgresql://postgres@127.0.0.1/postgres
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - run: sudo apt-get update -qq && sudo apt-get install -qq redis-server
       - run: mkdir -m 1777 /tmp/airflow-volcano-gates
       - uses: helm/kind-action@v1
         with:

@@ -1,8 +1,5 @@
 """The kinds of Spark and Kubeflow on a cluster that lacks them, and on one that has only their CRDs."""
 
-import os
-from pathlib import Path
-
 import pytest
 import yaml
 
@@ -10,6 +7,7 @@ from airflow_volcano import VolcanoHook
 from airflow_volcano.cli import main
 from airflow_volcano.kinds.registry import kind_in
 from tests.rig.cluster import wait_until
+from tests.rig.crds import of_spark_and_kubeflow
 from tests.rig.manifests import BY_NAME
 
 every_kind = pytest.mark.parametrize("name", BY_NAME)
@@ -42,11 +40,7 @@ class TestWithTheirCrds:
     @pytest.fixture(scope="class", autouse=True)
     @staticmethod
     def crds(cluster):
-        files = sorted(Path(os.environ["VOLCANO_CRDS"], "more").glob("*.yaml"))
-        if not files:
-            pytest.skip("NOT TESTED: $VOLCANO_CRDS/more has no CRDs of Spark and Kubeflow")
-        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        made = [cluster.create(yaml.load(file.read_text(), loader))["metadata"]["name"] for file in files]
+        made = [cluster.create(each)["metadata"]["name"] for each in of_spark_and_kubeflow()]
         for name in BY_NAME:
             wait_until(lambda name=name: cluster.send("GET", cluster.path(f"{name}s")).status == 200)
         yield

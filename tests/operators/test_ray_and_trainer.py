@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.rig import kinds
+from tests.rig import crds, kinds
 from tests.rig.cluster import Refused, wait_until
 from tests.rig.jobs import FOREVER
 
@@ -137,6 +137,7 @@ def check_strictly(cluster, job):
         cluster.create({**job, "spec": {**job["spec"], "invented": 1}}, **options)
 
 
+@crds.needs_upstream
 @pytest.mark.tiers("apiserver")
 @pytest.mark.parametrize(
     "arguments",
@@ -158,6 +159,7 @@ def test_ray_jobs_pass_strict_validation(cluster, connection, arguments):
     )
 
 
+@crds.needs_upstream
 @pytest.mark.tiers("apiserver")
 @pytest.mark.parametrize(
     "arguments",

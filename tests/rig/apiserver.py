@@ -4,7 +4,7 @@
         namespace = server.cluster.make_namespace()
         ...  # use server.cluster.user_kubeconfig, then count server.audited()
 
-The programs come from the folder $KUBE_BIN, or from conda-forge. The CRDs come from the folder $VOLCANO_CRDS.
+The programs come from the folder $KUBE_BIN, or from conda-forge. The CRDs are those of `crds`.
 Where `setpriv` exists, the programs die with the thread that started them, however it ends.
 """
 
@@ -26,20 +26,16 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import urllib3
-import yaml
 from aiohttp import web
 
 from airflow_volcano.sandbox import kubeconfig, standins
 from airflow_volcano.sandbox.api import jobs, kinds, shapes
 from airflow_volcano.sandbox.certificates import self_signed
+from tests.rig import crds
 from tests.rig.cluster import Cluster, Refused, wait_until
 
 INSTALLED = Path(__file__).parents[2] / "build" / "kubernetes-1.34"
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager")
-
-
-class Unavailable(Exception):
-    """This machine can't run a real API server."""
 
 
 class ApiServer:
@@ -50,7 +46,7 @@ class ApiServer:
         self._processes = {}
 
     def __enter__(self):
-        definitions, self._programs = _definitions(), programs()
+        definitions, self._programs = crds.of_the_sandbox(), programs()
         with ExitStack() as self._stack:
             self.folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="apiserver-")))
             self.audit_log = self.folder / "audit.log"
@@ -245,31 +241,18 @@ def programs():
             raise FileNotFoundError(f"KUBE_BIN={folder} lacks {', '.join(missing)}")
         return Path(folder).absolute()
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        raise Unavailable(f"no kube-apiserver build for {sys.platform} {platform.machine()}; set KUBE_BIN")
+        raise RuntimeError(f"no kube-apiserver build for {sys.platform} {platform.machine()}; set KUBE_BIN")
     INSTALLED.parent.mkdir(exist_ok=True)
     with (INSTALLED.parent / "kubernetes.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (INSTALLED / "complete").exists():
             if not shutil.which("micromamba"):
-                raise Unavailable("install micromamba, or set KUBE_BIN to a folder with kube-apiserver")
+                raise RuntimeError("install micromamba, or set KUBE_BIN to a folder with kube-apiserver")
             shutil.rmtree(INSTALLED, ignore_errors=True)
             create = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", INSTALLED]
             subprocess.run([*create, "kubernetes-server=1.34", "etcd"], check=True)
             (INSTALLED / "complete").touch()
     return INSTALLED / "bin"
-
-
-def _definitions():
-    folder = os.environ.get("VOLCANO_CRDS")
-    found = [
-        document
-        for file in (sorted(Path(folder).glob("*.yaml")) if folder else ())
-        for document in yaml.load_all(file.read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        if document and document["kind"] == "CustomResourceDefinition"
-    ]
-    if str(kinds.JOB) not in (each["metadata"]["name"] for each in found):
-        raise Unavailable("set VOLCANO_CRDS to a folder with Volcano's CRDs as .yaml files")
-    return found
 
 
 def _mutate(asked):

@@ -17,12 +17,12 @@ from airflow_volcano.sandbox.api import kinds
 DEPLOY = Path(__file__).parents[2] / "deploy"
 _RBAC = "rbac.authorization.k8s.io/v1"
 _HOOKS = "admissionregistration.k8s.io/v1"
-_KINDS = (
+KINDS = (
     *kinds.KINDS,
-    kinds.Kind("kubeflow.org/v1", "PyTorchJob"),
-    kinds.Kind("kubeflow.org/v1", "TFJob"),
-    kinds.Kind("kubeflow.org/v2beta1", "MPIJob"),
-    kinds.Kind("sparkoperator.k8s.io/v1beta2", "SparkApplication"),
+    kinds.Kind("kubeflow.org/v1", "PyTorchJob", status=True),
+    kinds.Kind("kubeflow.org/v1", "TFJob", status=True),
+    kinds.Kind("kubeflow.org/v2beta1", "MPIJob", status=True),
+    kinds.Kind("sparkoperator.k8s.io/v1beta2", "SparkApplication", status=True),
     kinds.Kind("v1", "PersistentVolume", namespaced=False),
     kinds.Kind("resource.k8s.io/v1", "ResourceClaim"),
     kinds.Kind("resource.k8s.io/v1", "ResourceClaimTemplate"),
@@ -34,8 +34,8 @@ _KINDS = (
     kinds.Kind(_HOOKS, "ValidatingWebhookConfiguration", namespaced=False),
     kinds.Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", namespaced=False),
 )
-_BY_TYPE = {(kind.api_version, kind.name): kind for kind in _KINDS}
-_BY_PLURAL = {kind.plural: kind for kind in _KINDS} | {"jobs": kinds.JOB, "batchjobs": kinds.BATCH_JOB}
+_BY_TYPE = {(kind.api_version, kind.name): kind for kind in KINDS}
+_BY_PLURAL = {kind.plural: kind for kind in KINDS} | {"jobs": kinds.JOB, "batchjobs": kinds.BATCH_JOB}
 
 
 def wait_until(condition, seconds=120):

@@ -2,7 +2,6 @@
 
 import copy
 import datetime
-import os
 import re
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from airflow_volcano.spec.parse.scalars import normalise
 from airflow_volcano.spec.schema.companions import COMPANIONS
 from airflow_volcano.spec.schema.core import POD_PARTS
 from airflow_volcano.spec.schema.language import MapOf, Octal, entry_of, field_of
+from tests.rig import crds
 from tests.spec.samples import PLAIN, from_manifest
 
 
@@ -142,7 +142,7 @@ def _disagreements(schema, shape, path):
         yield from [] if shape in wanted else [path]
 
 
-@pytest.mark.skipif("VOLCANO_CRDS" not in os.environ, reason="NOT TESTED: VOLCANO_CRDS is not set")
+@crds.needs_upstream
 @pytest.mark.parametrize(
     ("plural", "shape"),
     [
@@ -158,8 +158,6 @@ def _disagreements(schema, shape, path):
     ],
 )
 def test_no_type_disagrees_with_the_crd(plural, shape):
-    if not (path := next(Path(os.environ["VOLCANO_CRDS"]).rglob(f"*_{plural}.yaml"), None)):
-        pytest.skip(f"NOT TESTED: VOLCANO_CRDS has no CRD for {plural}")
-    crd = yaml.load(path.read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    crd = crds.upstream(plural)
     schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
     assert list(_disagreements(schema, shape, "spec")) == []

@@ -78,7 +78,7 @@ _JOB_SPEC = Struct(
     tasks=[_TASK],
     volumes=[Struct("VolumeSpec", mountPath=str, volumeClaim=dict, volumeClaimName=str)],
 )
-_SPECS = {JOB: _JOB_SPEC, POD: _POD_SPEC}
+SPECS = {JOB: _JOB_SPEC, POD: _POD_SPEC}
 _JSON_NAMES = {dict: "object", list: "array", str: "string", int: "number", float: "number", bool: "bool"}
 _GO_NAMES = {dict: "object", list: "array", str: "string", int: "int32"}
 
@@ -115,7 +115,7 @@ def decode(kind: Kind, body: Any) -> tuple[Obj, list[str]]:
             if key in shape.fields
         }
 
-    others = "" if kind in _SPECS or not isinstance(body, dict) else " ".join(body)
+    others = "" if kind in SPECS or not isinstance(body, dict) else " ".join(body)
     typed = {"apiVersion": str, "kind": str, "metadata": _METADATA, "status": dict}
-    shape = Struct(kind.name, others, **typed, spec=_SPECS.get(kind, dict))
+    shape = Struct(kind.name, others, **typed, spec=SPECS.get(kind, dict))
     return walk(body, shape, "", kind.name), unknown
