@@ -182,7 +182,7 @@ def has_database(ti: Any) -> bool:
     return hasattr(ti, "refresh_from_db")
 
 
-def can_feed_tab() -> bool:
+def can_write_view() -> bool:
     return HAS_TABS and is_supervised()
 
 

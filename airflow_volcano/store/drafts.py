@@ -67,12 +67,12 @@ class TryWriter:
 
     def _latest_view(self) -> Packed | None:
         """This process's last, or else that of the one that followed the job before."""
-        if self._view is None and compat.can_feed_tab():
+        if self._view is None and compat.can_write_view():
             self._view = compat.BaseXCom.get_one(key=view_key(self._try_number), **asdict(self._task))
         return self._view
 
     def write_view(self, view: Packed) -> None:
-        if compat.can_feed_tab():
+        if compat.can_write_view():
             self._view = view
             self._set_xcom(view_key(self._try_number), view)
 

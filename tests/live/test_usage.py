@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -31,8 +30,7 @@ def run_the_command(stage):
 def tries_and_jobs(scene):
     """Whether each try failed, and its jobs, after its run is deleted. The command runs once, for all."""
     eventually(lambda: scene.run.state in FINAL)
-    with suppress(json.JSONDecodeError):  # The answer has no body.
-        scene.rest.call("DELETE", f"/dags/{scene.dag_id}/dagRuns/run")
+    scene.rest.call("DELETE", f"/dags/{scene.dag_id}/dagRuns/run")
     scene.together(run_the_command)
     query = "SELECT id, event, extra FROM log WHERE owner = 'volcano' AND dag_id = :dag ORDER BY try_number"
     rows = [(row.id, row.event, json.loads(row.extra)) for row in scene.rest.rows(query, dag=scene.dag_id)]
