@@ -53,7 +53,6 @@ _MODULES = {
     "NEVER_EXPIRE": ("airflow.sdk",),
     "Stats": ("airflow.sdk.observability.stats", "airflow.stats"),
     "TaskGroup": ("airflow.sdk", "airflow.utils.task_group"),
-    "Variable": ("airflow.sdk", "airflow.models.variable"),
     "XCom": ("airflow.sdk.execution_time.xcom", "airflow.models.xcom"),
     "XComArg": ("airflow.sdk", "airflow.models.xcom_arg"),
     "conf": ("airflow.sdk.configuration", "airflow.configuration"),

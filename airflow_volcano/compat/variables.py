@@ -37,6 +37,6 @@ def write_variable(key: str, text: str, description: str) -> None:
 
         SUPERVISOR_COMMS.send(PutVariable(key=key, value=text, description=description))
     else:
-        from airflow.models.variable import Variable
+        from airflow_volcano.compat import tables
 
-        Variable.set(key, text, description=description)
+        tables.set_variable(key, text, description)

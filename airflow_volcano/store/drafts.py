@@ -14,6 +14,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from airflow_volcano import compat
+from airflow_volcano.compat.variables import write_variable
 from airflow_volcano.lifecycle.admin.usage_record import Draft, essentials
 from airflow_volcano.lifecycle.history import Submission
 from airflow_volcano.spec.names import digest
@@ -97,17 +98,13 @@ class TryWriter:
             self._written = draft
 
     def _set_draft(self, draft: StoredDraft) -> None:
-        # A process that knows of no job must not overwrite the draft of one that did.
-        first_job = digest(draft.history[0].uid) if draft.history else "view"
-        key, text = key_of_try(self._task, self._try_number) + first_job, msgspec.json.encode(draft).decode()
-        if not compat.is_supervised():
-            from airflow_volcano.compat import tables
-
-            tables.set_variable(key, text, DESCRIPTION)
-        elif compat.XCOMS_OUTLIVE_TRIES:
+        text = msgspec.json.encode(draft).decode()
+        if compat.XCOMS_OUTLIVE_TRIES and compat.is_supervised():
             self._set_xcom(DRAFT_KEY, msgspec.json.decode(text))
         else:
-            compat.Variable.set(key, text, description=DESCRIPTION)
+            # A process that knows of no job must not overwrite the draft of one that did.
+            first_job = digest(draft.history[0].uid) if draft.history else "view"
+            write_variable(key_of_try(self._task, self._try_number) + first_job, text, DESCRIPTION)
 
     def _set_xcom(self, key: str, value: object) -> None:
         # Not through a custom XCom backend: the API server and the scheduler may lack its credentials.

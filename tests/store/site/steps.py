@@ -46,7 +46,7 @@ def with_this_code():
     with create_session() as session:
         for each in session.query(DagRun):
             session.delete(each)
-    answer |= {"usage": usage(), "asked": [asked.name for asked in HERE.glob("asked-for-*")]}
+    answer |= {"usage": usage(), "asked": [asked.name for asked in HERE.glob("asked-for-volcano_usage*")]}
     (HERE / "answer.json").write_text(json.dumps(answer))
 
 
