@@ -15,9 +15,10 @@ EXPECTED = {
     r"needs --cluster=": True,
     # CI has no real cluster, no framework and no upstream files.
     r"^NOT TESTED (AGAINST A REAL CONTROLLER|WITH THE REAL FRAMEWORK|WITH PYTORCH)": True,
-    r"^NOT TESTED: \$NODE_POWER is not set": True,
+    r"^NOT TESTED: \$(NODE_POWER|TIGHT_NODE) is not set": True,
     r"^needs the upstream CRDs": True,
     # The test is for another Airflow.
+    r"^the form of Airflow 2": AIRFLOW >= (3, 0),
     r"^The tab's test follows the link too": AIRFLOW >= (3, 1),
     r"Airflow 3\.4": AIRFLOW < (3, 4),
     r"Airflow|airflow\.providers\.common\.compat\.sdk|^older pod operators": AIRFLOW < (3, 3),
