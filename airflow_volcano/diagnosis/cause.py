@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 #: `waiting` never fails a task, a `fault` fails it unless it passes soon, and `fatal` can never start.
@@ -125,6 +125,10 @@ class Fault:
     @property
     def recoverable(self) -> bool:
         return self.fault_class == "infrastructure" and self.code in RECOVERABLE
+
+    def after_waiting_for(self, code: str) -> Fault:
+        """A timeout is the cluster's fault if what the job waited for is."""
+        return replace(self, fault_class="infrastructure") if code in _INFRASTRUCTURE else self
 
 
 @dataclass(frozen=True, slots=True)

@@ -124,7 +124,9 @@ class Driver:
         """For a trigger that sent no event. It may never run on any triggerer, so the worker follows."""
         self.ref = self._persist("find the job", partial(self._task.pick_up, self), _api_retry_seconds())
         if self.ref is None:
-            raise JobFailedError("The trigger ended without a verdict, and the job is gone.", "job-gone")
+            raise JobFailedError(
+                "The trigger ended without a verdict, and the job is gone. [job-gone]", "job-gone"
+            )
         self.emit(warning(f"The trigger ended without a verdict, so this worker follows {self.ref.title}."))
         return self._drive(stay=math.inf)
 

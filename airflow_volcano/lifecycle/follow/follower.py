@@ -225,6 +225,8 @@ class Follower:
         cause = self._masked(self._with_wait(failure.cause, verdict)) if failure else None
         code, fault = cause.code if cause else verdict.code, failure.fault if failure else None
         fault = fault and replace(fault, code=code)
+        if fault and self._cause and code.endswith("-timeout"):
+            fault = fault.after_waiting_for(self._cause.code)
         self._recorder.end(snapshot, code, None if verdict.succeeded else fault)
         history, report = self._recorder.history, safe_to_log(str(cause), self._secrets) if cause else ""
         await self._recorder.save_end(snapshot.job, report)

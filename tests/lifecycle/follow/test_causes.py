@@ -84,11 +84,22 @@ def test_a_full_queue_is_explained_once_and_the_job_runs_when_it_frees(
 
 
 @pytest.mark.slow
+def test_a_timeout_behind_a_full_queue_is_the_clusters_fault_and_is_not_recovered(
+    start_deferred, blocked_queue
+):
+    arguments = {"container_resources": SMALL, "queue_name": blocked_queue, "max_recoveries": 1}
+    task = start_deferred("true", replicas=2, schedule_timeout_seconds=8, **arguments)
+    assert "[queue-full]" in report(task, "schedule-timeout")
+    assert (task.error.fault_class, task.xcom["job_summary"]["recoveries"]) == ("infrastructure", 0)
+
+
+@pytest.mark.slow
 def test_the_timeout_repeats_why_the_gang_can_never_fit_its_queue(start, queue):
     name = queue(capability={"cpu": "30m"})
     task = start("true", replicas=2, container_resources=SMALL, queue_name=name, schedule_timeout_seconds=12)
     text = report(task, "schedule-timeout")
     assert f"can never fit queue {name}" in text
+    assert task.error.fault_class == "configuration"
     assert "cpu: asks 40m, capability 30m" in text
     assert "cpu: asks 40m, capability 30m" in only_said(task, "exceeds-queue")
 
