@@ -1,6 +1,7 @@
 """What a release stores, the next must read. A golden file is never edited: a new format gets a new one."""
 
 import json
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -8,9 +9,17 @@ import msgspec
 import pytest
 
 from airflow_volcano import VolcanoJobOperator
+from airflow_volcano.diagnosis.evidence import PodGroup
+from airflow_volcano.kinds.registry import DEFAULT
+from airflow_volcano.lifecycle.admin.usage_record import UsageRecord
 from airflow_volcano.lifecycle.history import JobRecord
 from airflow_volcano.lifecycle.logs.position import LogPosition
 from airflow_volcano.lifecycle.records import JobRef, OnFinish, Outcome, Rules, plain
+from airflow_volcano.spec.identity import ADDRESS, PREFIX, Identity, address_of
+from airflow_volcano.store.claims import Claim, Installation
+from airflow_volcano.store.drafts import StoredDraft, key_of_try
+from airflow_volcano.store.packing import unpack, unpack_refusal
+from airflow_volcano.store.records import Withdrawal
 from airflow_volcano.task.deferral import FORMAT
 from tests.rig.cluster import wait_until
 from tests.rig.jobs import phase_of
@@ -24,6 +33,20 @@ TASK = {
     "max_tries": 1,
     "id": "one",
 }
+RECORDS = {
+    "job": JobRef,
+    "outcome": Outcome,
+    "log_position": LogPosition,
+    "job_record": JobRecord,
+    "claim": Claim,
+    "installation": Installation,
+    "identity": Identity,
+    "draft": StoredDraft,
+    "usage_record": UsageRecord,
+    "withdrawal": Withdrawal,
+}
+#: tests/store/test_in_airflow.py has the views and usage of the release before.
+since_format_3 = pytest.mark.parametrize("golden", GOLDEN[2:], ids=lambda path: path.stem, indirect=True)
 
 
 @pytest.fixture(params=GOLDEN, ids=lambda path: path.stem)
@@ -47,22 +70,54 @@ def shape(value):
     return {key: shape(inner) for key, inner in value.items()} if isinstance(value, dict) else None
 
 
-def test_stored_records_open_whole(golden):
-    def within(stored, read):
-        if isinstance(stored, list):
-            return len(stored) == len(read) and all(map(within, stored, read))
-        return all(within(stored[k], read[k]) for k in stored) if isinstance(stored, dict) else stored == read
+def within(stored, read):
+    if isinstance(stored, list):
+        return len(stored) == len(read) and all(map(within, stored, read))
+    return all(within(stored[k], read[k]) for k in stored) if isinstance(stored, dict) else stored == read
 
-    event = golden["event"]
-    for stored, record in (
-        (event["job"], JobRef),
-        (event["outcome"], Outcome),
-        (golden["log_position"], LogPosition),
-        (golden.get("job_record", {}), JobRecord),
-    ):
-        assert within(stored, plain(msgspec.convert(stored, record)))
-    for rules in (event["rules"], golden.get("rules_after_a_recovery", {})):
+
+def create_job(golden, cluster, namespace):
+    """As if it had been submitted to this namespace."""
+    meta = golden["job"]["metadata"]
+    if ADDRESS in meta["annotations"]:
+        assert meta["annotations"][ADDRESS] == address_of("ml", meta["name"])
+        meta["annotations"][ADDRESS] = address_of(namespace, meta["name"])
+    return cluster.create(golden["job"], namespace)
+
+
+def test_stored_records_open_whole(golden):
+    stored = golden | golden["event"]
+    for name in RECORDS.keys() & stored.keys():
+        assert within(stored[name], plain(msgspec.convert(stored[name], RECORDS[name]))), name
+    for rules in (stored["rules"], golden.get("rules_after_a_recovery", {})):
         assert within(rules, plain(Rules.read(rules)))
+
+
+@since_format_3
+def test_a_stored_draft_is_found_and_gives_the_same_record_and_view(golden, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__CORE__FERNET_KEY", "golden")
+    draft = msgspec.convert(golden["draft"], StoredDraft)
+    assert key_of_try(draft.task, draft.try_number) == golden["draft_key"]
+    assert within(golden["usage_record"], plain(draft.record(draft.ended_at, failed=draft.failed)))
+    assert within(golden["view"], plain(unpack(draft.view, "nightly")))
+    assert unpack_refusal(golden["refusal"], "nightly") == "Queue not-there does not exist."
+
+
+@since_format_3
+def test_a_stored_claim_gives_the_same_key_and_owns_the_same_tries(golden):
+    first = msgspec.convert(golden["identity"], Identity)
+    retry = replace(first, try_number=2, try_id="two", **golden["claim"])
+    assert (retry.key, retry.descends_from(first)) == (golden["key"], True)
+
+
+@since_format_3
+def test_the_amounts_that_a_stored_job_notes_are_read(golden):
+    job = golden["job"]
+    job["metadata"] |= {"namespace": "ml", "uid": "a", "annotations": {}}
+    job["metadata"]["annotations"] |= {PREFIX + name: text for name, text in golden["amounts"].items()}
+    assert DEFAULT.of(job).accelerators == {"worker": {"gpu.nvidia.com": 2}}
+    group = PodGroup.of({"metadata": job["metadata"], "spec": {"minResources": {"cpu": "20m"}}})
+    assert group.min_resources == {"cpu": 0.02, "nvidia.com/gpu": 4}
 
 
 def test_the_two_modes_that_earlier_formats_left_unnamed_are_told_apart():
@@ -98,7 +153,7 @@ def test_a_stored_trigger_follows_a_stored_job(golden, connection, cluster, name
     from airflow_volcano import VolcanoJobTrigger
     from tests.rig.tasks import triggerer_loop
 
-    job = cluster.create(golden["job"], namespace)
+    job = create_job(golden, cluster, namespace)
     arguments = {**golden["trigger"], "job": plain(JobRef.of(job))}
     arguments["rules"]["deadline"] = None
     event = asyncio.run_coroutine_threadsafe(
@@ -112,7 +167,7 @@ async def _first(trigger):
 
 
 def test_a_retry_adopts_a_stored_job(golden, connection, cluster, namespace):
-    job = cluster.create(golden["job"], namespace)
+    job = create_job(golden, cluster, namespace)
     wait_until(lambda: phase_of(cluster, namespace, job["metadata"]["name"]) == "Completed")
     retry = Try(operator(), **TASK, try_number=2)
     assert retry.result() == 42

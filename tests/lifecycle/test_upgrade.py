@@ -101,19 +101,16 @@ def test_what_a_release_deferred_is_finished_and_what_it_submitted_is_adopted(
     assert cluster.leftovers(namespace) == []
 
 
-@pytest.mark.parametrize("commit", [RELEASES[1]])
-def test_a_triggerer_that_is_not_yet_upgraded_still_follows_the_job(released, connection, gate, tmp_path):
+@pytest.mark.parametrize("commit", RELEASES.values())
+def test_a_worker_follows_the_job_that_a_triggerer_of_a_release_refuses(released, connection, gate, tmp_path):
     script = run_path(str(tmp_path / "operators.py"))["script"]
-
-    def through_the_old_triggerer(task):
-        task.stop_triggerer()
-        released(FOLLOW, json.dumps(task.trigger))
-        return Try(script(), next_kwargs={"event": json.loads((tmp_path / "event.json").read_text())}, **TASK)
-
-    deferred_again = through_the_old_triggerer(Try(script(), **TASK))
-    deferred_again.stop_triggerer()
+    deferred = Try(script(), **TASK)
+    deferred.stop_triggerer()
+    released(FOLLOW, json.dumps(deferred.trigger))
+    resumed = Try(script(), next_kwargs={"event": json.loads((tmp_path / "event.json").read_text())}, **TASK)
+    resumed.wait_for("This worker follows it")
     gate.open()
-    released(FOLLOW, json.dumps(deferred_again.trigger))
-    event = json.loads((tmp_path / "event.json").read_text())
-    assert Try(script(), next_kwargs={"event": event}, **TASK).result() == 42
-    assert "recovers nothing until it is upgraded" in deferred_again.log
+    assert resumed.result() == 42
+    assert resumed.xcom["job_summary"]["submissions"][0]["uid"] == deferred.xcom["job_uid"]
+    assert "The triggerer could not follow" in resumed.log
+    assert "older than the worker's" in resumed.log
