@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hmac
 import zlib
+from contextlib import suppress
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
@@ -29,9 +30,10 @@ def unseal(token: str, dag_id: str) -> bytes | None:
 
 def _keys(dag_id: str) -> list[Fernet]:
     """Derived for each DAG, so that its tab opens neither another DAG's text nor a password of Airflow's."""
-    purpose = f"volcano view of {dag_id}".encode()
-    return [
-        Fernet(base64.urlsafe_b64encode(hmac.digest(key.strip().encode(), purpose, "sha256")))
-        for key in compat.conf.get("core", "fernet_key", fallback="").split(",")
-        if key.strip()
-    ]
+    purpose, keys = f"volcano view of {dag_id}".encode(), []
+    for key in map(str.strip, compat.conf.get("core", "fernet_key", fallback="").split(",")):
+        # With none set, the task SDK gives the text "{FERNET_KEY}", which everybody knows.
+        with suppress(ValueError):
+            Fernet(key)
+            keys.append(Fernet(base64.urlsafe_b64encode(hmac.digest(key.encode(), purpose, "sha256"))))
+    return keys

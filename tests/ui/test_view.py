@@ -121,7 +121,9 @@ def test_a_report_opens_only_for_its_dag_and_with_airflows_key(monkeypatch):
     assert read(stored, "llm", key) == read(stored, "llm", f"{other_key},{key}") == cause
     closed = Cause("job-failed", "The job has ended. Its report is in the task's log.")
     assert read(stored, None, key) == read(stored, "vision", key) == read(stored, "llm", other_key) == closed
-    assert read(stored_with(""), "llm", "") == closed
+    for no_key in ("", "{FERNET_KEY}"):
+        assert stored_with(no_key)["report"] == ""
+        assert read(stored_with(no_key), "llm", no_key) == closed
 
 
 @pytest.mark.parametrize(
