@@ -41,10 +41,39 @@ def on_hosts(hosts):
     return {"affinity": {"nodeAffinity": required}, "terminationGracePeriodSeconds": 1}
 
 
-@pytest.mark.parametrize("may_read_limits", [True, False])
+def limit_range(**limits):
+    return policy("LimitRange", limits=[{"type": "Container", **limits}])
+
+
+def real(*policies, id):
+    """A case that only Kubernetes' own admission and Volcano's own scheduler can judge."""
+    return pytest.param(policies, True, id=id, marks=pytest.mark.tiers("kubeconfig"))
+
+
+DEFAULTS = limit_range(defaultRequest={"cpu": "10m"})
+ZEROS = limit_range(defaultRequest={"cpu": "0", "memory": "0"})
+ONLY_BEST_EFFORT = policy("ResourceQuota", hard={"pods": "0"}, scopes=["NotBestEffort"])
+
+
+@pytest.mark.parametrize(
+    ("policies", "may_read_limits"),
+    [
+        pytest.param((), True, id="no-policy"),
+        pytest.param((), False, id="unreadable"),
+        real(limit_range(min={"memory": "32Mi"}), id="minimum"),
+        real(DEFAULTS, id="defaults"),
+        real(ZEROS, id="defaults-of-zero"),
+        real(policy("ResourceQuota", hard={"pods": "4"}), id="quota-of-pods"),
+        real(policy("ResourceQuota", hard={"requests.cpu": "1"}), DEFAULTS, id="quota-and-defaults"),
+        real(ONLY_BEST_EFFORT, id="quota-by-qos"),
+    ],
+)
 def test_pods_that_request_nothing_do_not_start_without_their_peer(
-    start_deferred, cluster, namespace, proxy, may_read_limits
+    start_deferred, cluster, namespace, proxy, policies, may_read_limits
 ):
+    for each in policies:
+        cluster.create(each, namespace)
+    wait_until(lambda: all(quota["status"] for quota in cluster.list("resourcequotas", namespace)))
     if not may_read_limits:
         proxy.answer(403, path="/limitranges$", times=None)
     manifest = vcjob(role("free", "true", 3), role("bound", "true", pod={"nodeSelector": {"pool": "none"}}))
@@ -56,8 +85,21 @@ def test_pods_that_request_nothing_do_not_start_without_their_peer(
     task.kill()
 
 
+@pytest.mark.tiers("kubeconfig")
+def test_a_built_gang_that_requests_nothing_and_needs_one_node_more_does_not_start(
+    start_deferred, cluster, namespace
+):
+    apart = {"labelSelector": {}, "topologyKey": "kubernetes.io/hostname"}
+    pod = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}}
+    replicas = len(cluster.list("nodes")) + 1
+    task = start_deferred("true", replicas=replicas, pod_template=pod)
+    task.wait_for("anti-affinity")
+    assert [pod["spec"].get("nodeName") for pod in cluster.list("pods", namespace)] == [None] * replicas
+    task.kill()
+
+
 def test_a_limit_range_s_defaults_are_left_to_apply(start_deferred, cluster, namespace, proxy):
-    cluster.create(policy("LimitRange", limits=[{"type": "Container", "min": {"memory": "32Mi"}}]), namespace)
+    cluster.create(limit_range(min={"memory": "32Mi"}), namespace)
     start_deferred("true", replicas=2).result()
     assert resources_sent(proxy) == [None]
 
@@ -79,13 +121,16 @@ def test_a_gang_chosen_by_affinity_gets_its_bad_node_back_if_it_has_no_other(sta
     assert f"fits nowhere without node {first['fault']['node']}" in task.log
 
 
-def test_a_gang_that_fits_without_its_bad_node_stays_off_it(start_deferred, gpu_hosts):
+def test_a_gang_whose_only_spare_node_is_avoided_gets_the_one_that_failed_first(start_deferred, gpu_hosts):
+    twice = ECC_ONCE.replace("= 0 ]", "-lt 2 ]")
     gang = {"replicas": 2, "container_resources": {"limits": {"nvidia.com/gpu": 4}}}
-    task = start_deferred(ECC_ONCE, max_recoveries=1, pod_template=on_hosts(gpu_hosts), **gang)
+    task = start_deferred(twice, max_recoveries=2, pod_template=on_hosts(gpu_hosts), **gang)
     task.result()
-    first, second = task.xcom["job_summary"]["submissions"]
-    assert second["avoided"] == [first["fault"]["node"]]
-    assert {*second["nodes"]} == {*gpu_hosts} - {first["fault"]["node"]}
+    first, second, third = task.xcom["job_summary"]["submissions"]
+    older, newer = first["fault"]["node"], second["fault"]["node"]
+    assert (second["avoided"], third["avoided"]) == ([older], [newer])
+    assert ({*second["nodes"]}, {*third["nodes"]}) == ({newer}, {older})
+    assert f"fits nowhere without node {older}" in task.log
 
 
 def test_gpus_under_limits_count_against_the_queue(start_deferred, queue, cluster, namespace):
