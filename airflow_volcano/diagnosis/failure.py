@@ -189,7 +189,8 @@ def _doubt(victim: Member, finding: LogFinding, roster: Roster, findings: Findin
         return f"Pod {done.pod.name} had exited with code 0 while its peers still needed it: {only}.", remedy
     doubt = f"It can't be told which pod caused this: {only}."
     if finding.meaning is Meaning.NEVER_MET:
-        return doubt, "Check the master's address and port, the number of ranks, and the network's policies."
+        settings = "the master's address and port, the number of ranks, NCCL_SOCKET_IFNAME"
+        return doubt, f"Check {settings}, and the network's policies."
     members = (member for member in roster.members.values() if member.fate != "succeeded")
     if unread := sorted(member.pod.name for member in members if member.pod.uid not in findings):
         doubt += f" The log of {some(unread)} could not be read."

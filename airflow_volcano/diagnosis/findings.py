@@ -160,6 +160,8 @@ def _is_reported(entry: Entry, before: str) -> bool:
     """Whether a library says so itself. A sample, a setting or a program's own message may quote it."""
     if not before:
         return True
+    if entry.worded_by_program and before.partition(": ")[2]:
+        return False
     speaker = _LIBRARY_ERROR if entry.is_exception else _LIBRARY_LINE
     return bool(speaker.match(entry.line)) and not opens_quote(before)
 

@@ -177,7 +177,8 @@ SIGNATURES = (
     _known(
         Meaning.DEVICE,
         "a device is missing or can't be used",
-        r"No CUDA GPUs are available|Found no NVIDIA driver on your system",
+        r"No (?:CUDA|HIP) GPUs are available|Found no NVIDIA driver on your system",
+        _cuda(r"(?:Error 803: )?system has unsupported display driver / cuda driver combination"),
         r"^ValueError: ProcessGroupNCCL is only supported with GPUs|no GPUs found!",
         _cuda(r"(?:all )?CUDA-capable devices?(?:\(s\))? (?:is/)?are busy or unavailable"),
         _cuda("no CUDA-capable device is detected"),
@@ -195,8 +196,15 @@ SIGNATURES = (
     ),
     _known(
         Meaning.DEVICE,
+        "the node's NVSwitches can't be used",
+        r"Failed to bind NVLink SHARP \(NVLS\) Multicast memory",
+        remedy="Have nvidia-fabricmanager checked on the node, or set NCCL_NVLS_ENABLE=0.",
+    ),
+    _known(
+        Meaning.DEVICE,
         "an InfiniBand queue failed",
         r"NET/IB ?: \S{1,40} async fatal event on [CQ][QP]",
+        r"Call to ibv_modify_qp failed with (?:error|\d{1,3}) (?:No such device|Connection timed out)",
         remedy="Have the node's InfiniBand adapters and links checked.",
     ),
     FAILED_CALL,
@@ -210,6 +218,8 @@ SIGNATURES = (
         "never met all its peers",
         r"Timed out after \d{1,12} seconds waiting for clients|RendezvousTimeoutError",
         r"The client socket has (?:timed out after|failed to connect to any)",
+        # The host is up and nothing listens there, as with a wrong NCCL_SOCKET_IFNAME.
+        r"(?:s|ncclOsS)ocket(?:Start|Poll)Connect: [Cc]onnect .{0,120}Connection refused(?!, retrying)",
         r"CoordinationService/RegisterTask",
         r"\bEI0006\b|^\w{1,60}\(EI0006\)",
     ),
@@ -240,7 +250,8 @@ SIGNATURES = (
         # NCCL and HCCL
         r"ncclRemoteError|remote process exited or there was a network error",
         r"NCCL communicator was aborted",
-        r"(?:NCCL WARN|^socket\w{1,30}:) .{0,200}(?:Connection (?:re(?:set|fused)|closed)|No route to host)",
+        r"(?:NCCL WARN|^(?:s|ncclOsS)ocket\w{1,30}:) .{0,200}"
+        r"(?:Connection (?:re(?:set|fused)|closed)|No route to host)",
         r"NET/IB ?: Got completion from peer .{0,100}(?:IBV_WC_RETRY_EXC_ERR|(?:status=|error )12\b)",
         r"\b(?:HCCL OP RETRY FAILED|SUSPECT REMOTE ERROR)\b",
         # MPI and Horovod

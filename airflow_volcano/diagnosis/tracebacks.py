@@ -37,6 +37,8 @@ _LONG_MESSAGE = re.compile(
 )
 #: A logger's line, or the driver's. It is no part of the message before it.
 _NEW_RECORD = re.compile(r"(?:^\[?|: )[IWEF]\d{0,4} .{0,120}:\d{1,6}\]|NVRM: ")
+_RAISE = re.compile(r"\s{1,200}raise [\w.]{1,200}\(")
+_LIBRARY_FILE = re.compile(r"(?:site|dist)-packages/|\b(?:torch|torch_npu|jax|tensorflow)/")
 _LAUNCHER_LINE = re.compile(r"torch[./]distributed[./]elastic")
 #: Dying programs and their launchers print these, so they don't show that the work went on.
 _AFTERMATH = re.compile(
@@ -82,6 +84,12 @@ class Entry:
         in_main = "".join(self.frames[1:2]).endswith(("in <module>", "in _run_module_as_main"))
         # Modules catch these where an import is optional.
         return in_main and not (self.in_thread or self.line.startswith(("ImportError", "ModuleNotFound")))
+
+    @property
+    def worded_by_program(self) -> bool:
+        """A `raise` in the program's own source wrote its message."""
+        calls = [(place, code) for place, code in pairwise(self.frames) if place.startswith('  File "')]
+        return any(_RAISE.match(code) and not _LIBRARY_FILE.search(place) for place, code in calls[-1:])
 
     @property
     def by_launcher(self) -> bool:

@@ -146,6 +146,9 @@ WORDINGS = {
     ],
     "the fabric manager is not ready": [traceback("RuntimeError: CUDA error: system not yet initialized")],
     "an InfiniBand adapter failed": [["w:1:9 [0] NCCL WARN NET/IB : mlx5_0:1 async fatal event: port error"]],
+    "the node's NVSwitches can't be used": [
+        ["w:1:9 [0] NCCL WARN Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152"]
+    ],
     "an InfiniBand queue failed": [
         ["w:1:9 [0] NCCL WARN NET/IB : mlx5_0:1 async fatal event on CQ (0x7f): x"]
     ],

@@ -42,8 +42,37 @@ NOT_DESTROYED = (
 PORT_DOWN = "NET/IB : mlx5_2:1 Got non-fatal async event: port error(10)"
 FORK_SERVER = ["Process ForkServerProcess-2:", *raised("EOFError")]
 BAR = " 42%|████▏     | 420/1000 [12:00<16:40,  1.72s/it, loss=0.41]"
+NO_NVLS = "Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152 : CUDA error 401"
+NO_QUEUE = "Call to ibv_modify_qp failed with 110 Connection timed out, on dev mlx5_3:1, curr state INIT"
+NO_LISTENER = "ncclOsSocketPollConnect: connect to 172.17.0.1<45123> returned Connection refused"
+WRONG_DRIVER = NOT_READY.replace(
+    "802: system not yet initialized", "803: system has unsupported display driver / cuda driver combination"
+)
+
+
+def one_of_three(*parts):
+    return hardware(1, victim(0), failed(*parts, torchrun(1)), STOPPED)
+
+
+def in_all(error):
+    return bug(0, *(failed(error(rank), torchrun(rank), at=2000 + rank) for rank in range(3)))
+
+
+def raised_in(file, message):
+    return raised(f'  File "{file}", line 12, in check', "    raise RuntimeError(message)", message)
+
 
 MIXED_FAULTS = {
+    "NVLS can't be set up on one node": one_of_three(nccl_error(1, "cuda", NO_NVLS)),
+    "one node's InfiniBand queue never connects": one_of_three(nccl_error(1, "system", NO_QUEUE)),
+    "one node has the wrong driver": one_of_three(raised(WRONG_DRIVER, rank=1)),
+    "ROCm sees no GPU in one pod": one_of_three(raised(NO_GPUS.replace("CUDA", "HIP"), rank=1)),
+    "the program raises ECC as it got it": one_of_three(
+        raised_in("/app/health.py", f"RuntimeError: CUDA error: {ECC}")
+    ),
+    "a library raises ECC in its own words": one_of_three(
+        raised_in("/venv/lib/site-packages/apex/fused.py", f"RuntimeError: step failed: CUDA error: {ECC}")
+    ),
     "a hang behind a progress bar": hang(
         1, failed(BAR + watchdog(0)[0], watchdog(0)[1:]), deleted(BAR, SIGTERM)
     ),
@@ -96,6 +125,11 @@ MIXED_FAULTS = {
 }
 
 MIXED_BUGS = {
+    "the program's RuntimeError holds a sample, unquoted": alone(
+        raised_in("/app/data.py", f"RuntimeError: can't parse sample 17: it died with CUDA error: {ECC}")
+    ),
+    "NVLS can't be set up in any pod": in_all(lambda rank: nccl_error(rank, "cuda", NO_NVLS)),
+    "NCCL uses the wrong interface": in_all(lambda rank: nccl_error(rank, "remote", NO_LISTENER)),
     "a culprit behind a progress bar": bug(
         1, victim(0), deleted(BAR + raised(KEY)[0], raised(KEY)[1:]), says=KEY
     ),
