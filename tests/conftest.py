@@ -40,7 +40,10 @@ def pytest_configure(config):
         if name.startswith(("AIRFLOW_", "KUBERNETES_SERVICE_")):
             del os.environ[name]
     os.environ.update(
-        AIRFLOW_HOME=str(home), AIRFLOW__CORE__LOAD_EXAMPLES="False", KUBECONFIG=str(home / "no-kubeconfig")
+        AIRFLOW_HOME=str(home),
+        AIRFLOW__CORE__FERNET_KEY="A" * 43 + "=",
+        AIRFLOW__CORE__LOAD_EXAMPLES="False",
+        KUBECONFIG=str(home / "no-kubeconfig"),
     )
 
 

@@ -94,8 +94,8 @@ def test_stored_records_open_whole(golden):
 
 
 @since_format_3
-def test_a_stored_draft_is_found_and_gives_the_same_record_and_view(golden, monkeypatch):
-    monkeypatch.setenv("AIRFLOW__CORE__FERNET_KEY", "A" * 43 + "=")
+def test_a_stored_draft_is_found_and_gives_the_same_record_and_view(golden):
+    """The report was sealed with the Fernet key of tests/conftest.py."""
     draft = msgspec.convert(golden["draft"], StoredDraft)
     assert key_of_try(draft.task, draft.try_number) == golden["draft_key"]
     assert within(golden["usage_record"], plain(draft.record(draft.ended_at, failed=draft.failed)))
