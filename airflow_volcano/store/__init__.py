@@ -1,1 +1,1 @@
-"""All that the provider keeps in Airflow's database: views, usage records and a saved success."""
+"""All that the provider keeps in Airflow's database: views, usage records and the tasks' claims."""

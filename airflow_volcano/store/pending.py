@@ -32,7 +32,7 @@ class DraftRow(Struct):
     version: Any
 
 
-class Ending(Struct):
+class TryEnd(Struct):
     """When a try ended, and how."""
 
     at: float
@@ -70,7 +70,7 @@ def remove(database: Connection, row: DraftRow) -> bool:
     return bool(database.execute(table.delete().where(unchanged)).rowcount)
 
 
-def endings_of(database: Connection, drafts: Sequence[StoredDraft]) -> list[Ending | None]:
+def endings_of(database: Connection, drafts: Sequence[StoredDraft]) -> list[TryEnd | None]:
     """None for a try that goes on. Airflow is asked only about those that could not say how they ended."""
     tries = tables.tries()
     known = {
@@ -96,13 +96,13 @@ def near(table: Any, tasks: Sequence[Any]) -> Iterator[Any]:
             yield ours & table.c.run_id.in_(run_ids[first : first + _BATCH])
 
 
-def _ending(draft: StoredDraft, attempt: Any) -> Ending | None:
-    if attempt and draft.failed is None and attempt.state not in _OVER:
+def _ending(draft: StoredDraft, attempt: Any) -> TryEnd | None:
+    if attempt and draft.failed is None and not (attempt.is_past or attempt.state in _OVER):
         return None
     # A try that was deleted before it could say how it ended did not succeed.
     failed = not (attempt and attempt.state in _GOOD) if draft.failed is None else draft.failed
     at = draft.ended_at or (attempt.end_date.timestamp() if attempt and attempt.end_date else 0)
-    return Ending(max(at, draft.last_seen), failed)
+    return TryEnd(max(at, draft.last_seen), failed)
 
 
 def _in_xcoms(database: Connection, run: tuple[str, str] | None = None) -> Iterator[DraftRow]:

@@ -39,7 +39,7 @@ class TryUsage(Struct):
     row_id: int | None = None
 
     @classmethod
-    def of(cls, draft: StoredDraft, ending: pending.Ending | None) -> TryUsage:
+    def of(cls, draft: StoredDraft, ending: pending.TryEnd | None) -> TryUsage:
         """A try with no ending counts until now."""
         at = ending.at if ending else time.time()
         record = draft.record(at, failed=ending.failed) if ending else draft.so_far(at)

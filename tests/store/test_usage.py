@@ -161,6 +161,13 @@ def test_a_try_that_still_runs_counts_so_far_with_its_faults(script):
     assert rows(tables.audit_log) == []
 
 
+def test_a_try_that_another_has_replaced_is_over_whatever_state_it_was_left_in(script):
+    # Airflow 3.4 can retire a try that waits for a worker to resume it, and leaves its state as it is.
+    script.task("llm", "train", [("scheduled", None, [job("a", NOW - 3 * HOUR, 1, 2)]), ("success", NOW, ())])
+    sums = read_usage(DAY)
+    assert (sums.running, sums.total.failed_tries, sums.total.gpu_hours) == (0, 1, 2)
+
+
 @pytest.mark.parametrize(
     ("error", "state", "failed"),
     [
