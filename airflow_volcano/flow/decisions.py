@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, Literal, Protocol
 
 from airflow_volcano.flow.expressions import Expression
-from airflow_volcano.flow.plan import Plan
+from airflow_volcano.flow.plan import FlowPlan
 from airflow_volcano.flow.steps import Switch, as_case
 from airflow_volcano.spec.quoting import whole
 
@@ -32,7 +32,7 @@ def evaluate(expression: Expression, progress: RunState) -> Any:
     return expression.evaluate(progress.params, steps)
 
 
-def why_skip(plan: Plan, name: str, progress: RunState) -> str | None:
+def why_skip(plan: FlowPlan, name: str, progress: RunState) -> str | None:
     """None if the step is to run."""
     step = plan.steps[name]
     if plan.may_follow_a_failure(name) and (
@@ -49,7 +49,7 @@ def why_skip(plan: Plan, name: str, progress: RunState) -> str | None:
 
 
 def unhandled(
-    plan: Plan, among: Collection[str], progress: RunState, expected: Collection[str] = ()
+    plan: FlowPlan, among: Collection[str], progress: RunState, expected: Collection[str] = ()
 ) -> list[str]:
     """A failure is handled by a step whose `if` reads its state, and that then succeeds."""
     states = {name: progress.state(name) for name in plan.steps if name in among}
@@ -65,7 +65,7 @@ def unhandled(
     return [f"Step {name} has failed, and no step has handled that" for name in failed if name not in handled]
 
 
-def _reached(plan: Plan, name: str, progress: RunState) -> bool:
+def _reached(plan: FlowPlan, name: str, progress: RunState) -> bool:
     """Whether the step is on a branch that was taken. What it only reads counts if it names nothing else."""
     step = plan.steps[name]
     before = [*(each.name for each in plan.switches_to(name)), *step.depends_on] or plan.parents[name]
@@ -76,7 +76,7 @@ def _reached(plan: Plan, name: str, progress: RunState) -> bool:
     return not asked.isdisjoint({*before, *plan.ancestors(*before)})
 
 
-def _not_chosen(plan: Plan, name: str, progress: RunState) -> str | None:
+def _not_chosen(plan: FlowPlan, name: str, progress: RunState) -> str | None:
     reason = None
     for step in plan.switches_to(name):
         if step.switch is None or progress.state(step.name) != "success":
@@ -90,7 +90,7 @@ def _not_chosen(plan: Plan, name: str, progress: RunState) -> str | None:
     return reason
 
 
-def _leading_to(plan: Plan, name: str, switch: Switch) -> set[str]:
+def _leading_to(plan: FlowPlan, name: str, switch: Switch) -> set[str]:
     """The steps whose choice is also this one's: one case may go straight to where the others end.
 
     That leaves out a step with a switch of its own to decide it, and one that some case lists beside it.

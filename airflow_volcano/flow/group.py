@@ -8,7 +8,7 @@ from typing import Any
 
 from airflow_volcano import compat
 from airflow_volcano.errors import SpecError
-from airflow_volcano.flow.plan import Plan, objects_in
+from airflow_volcano.flow.plan import FlowPlan, objects_in
 from airflow_volcano.flow.progress import Layout
 from airflow_volcano.flow.steps import Step
 from airflow_volcano.flow.tasks import (
@@ -37,7 +37,7 @@ class VolcanoFlowTaskGroup(compat.TaskGroup):
     def __init__(self, group_id: str, *, manifest: Any, **arguments: Any) -> None:
         own = {name: arguments.pop(name) for name in _GROUP_ARGUMENTS if name in arguments}
         super().__init__(group_id=group_id, **own)
-        plan = Plan.of(_documents(manifest, self.dag))
+        plan = FlowPlan.of(_documents(manifest, self.dag))
         for text in plan.warnings:
             warnings.warn(f"Flow {group_id}: {text}", stacklevel=2)
         for name in ("task_id", "job_template"):
@@ -48,7 +48,7 @@ class VolcanoFlowTaskGroup(compat.TaskGroup):
 
 
 class _Builder:
-    def __init__(self, group: VolcanoFlowTaskGroup, plan: Plan, name: str, arguments: Obj) -> None:
+    def __init__(self, group: VolcanoFlowTaskGroup, plan: FlowPlan, name: str, arguments: Obj) -> None:
         self._plan, self._name, self._arguments = plan, name, arguments
         self._here = {"dag": group.dag, "task_group": group}
         placement = {key: arguments[key] for key in _PLACEMENT if key in arguments}

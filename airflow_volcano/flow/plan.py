@@ -32,7 +32,7 @@ _OBJECT = some(metadata=METADATA, spec=some(flows=[_STEP], **JOB_SPEC))
 
 
 @dataclass(frozen=True)
-class Plan:
+class FlowPlan:
     name: str | None
     namespace: str | None
     on_finish_action: str | None
@@ -43,7 +43,7 @@ class Plan:
     warnings: tuple[str, ...]
 
     @classmethod
-    def of(cls, documents: Iterable[Obj]) -> Plan:
+    def of(cls, documents: Iterable[Obj]) -> FlowPlan:
         flow, templates, warnings = _sorted(documents)
         spec = fields_of(flow.get("spec"), ("flows", "jobRetainPolicy"), "the JobFlow's spec")
         if policy := spec.get("jobRetainPolicy"):

@@ -8,14 +8,14 @@ from typing import Any
 
 from airflow_volcano import compat
 from airflow_volcano.flow.decisions import State
-from airflow_volcano.flow.plan import Plan
+from airflow_volcano.flow.plan import FlowPlan
 
 
 @dataclass(frozen=True, slots=True)
 class Layout:
     """A plan, and the ids of each step's tasks in order. The last of them runs the job."""
 
-    plan: Plan
+    plan: FlowPlan
     task_ids: Mapping[str, list[str]]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.flow import decisions
-from airflow_volcano.flow.plan import Plan, objects_in
+from airflow_volcano.flow.plan import FlowPlan, objects_in
 from tests.flow.manifests import flow
 
 
@@ -15,7 +15,7 @@ def plan_of(**steps):
         {"name": name, "dependsOn": {"targets": list(targets)}, **fields}
         for name, (targets, fields) in steps.items()
     ]
-    return Plan.of(objects_in(flow(*entries), "flow"))
+    return FlowPlan.of(objects_in(flow(*entries), "flow"))
 
 
 def progress(params=(), results=(), **states):
