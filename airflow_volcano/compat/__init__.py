@@ -28,9 +28,14 @@ HAS_TABS = AIRFLOW >= (3, 1)
 XCOMS_OUTLIVE_TRIES = AIRFLOW >= (3, 4)
 #: Clearing a task discards what it has in the task state store, unless the user says otherwise.
 CLEARS_EMPTY_THE_STORE = AIRFLOW >= (3, 4)
+#: The modules that serve a connection's Test button, in Airflow 3 and in Airflow 2.
+TEST_ROUTES = (
+    "api_fastapi.core_api.routes.public.connections",
+    "api_connexion.endpoints.connection_endpoint",
+)
 
 #: Each name's modules, the newest first. They load on first use, since DAG files are parsed all day.
-#: `airflow.providers.common.compat.sdk` has most of them, but came after Airflow 2.11.0 and 3.1.0.
+#: `airflow.providers.common.compat.sdk` has most of them, but is newer than our oldest Airflows.
 _EXCEPTIONS = ("airflow.sdk.exceptions", "airflow.exceptions")
 _MODULES = {
     "AirflowException": _EXCEPTIONS,
@@ -97,8 +102,7 @@ async def get_connection(conn_id: str) -> Any:
     from asgiref.sync import sync_to_async
 
     hook = __getattr__("BaseHook")
-    # On 3.1.0 the asynchronous form fails without a supervisor, even for a connection in the environment.
-    if hasattr(hook, "aget_connection") and is_supervised():
+    if AIRFLOW >= (3, 1):
         return await hook.aget_connection(conn_id)
     return await sync_to_async(hook.get_connection)(conn_id)
 
@@ -142,9 +146,8 @@ def has_runs(dag_id: str) -> bool:
 
 def is_temporary_connection(conn_id: str) -> bool:
     """The Test button copies a connection into the web server's environment, under a random id."""
-    routes = ("api_fastapi.core_api.routes.public.connections", "api_connexion.endpoints.connection_endpoint")
     looks_random = re.fullmatch("[A-Za-z0-9]{8}", conn_id) and f"AIRFLOW_CONN_{conn_id.upper()}" in os.environ
-    return bool(looks_random) and any(f"airflow.{name}" in sys.modules for name in routes)
+    return bool(looks_random) and any(f"airflow.{name}" in sys.modules for name in TEST_ROUTES)
 
 
 def states_in_this_run(context: Any, task_id: str) -> list[str]:
@@ -190,14 +193,12 @@ def is_supervised() -> bool:
     runner = sys.modules.get("airflow.sdk.execution_time.task_runner")
     # Airflow always declares the name, and assigns it only under a supervisor.
     if runner and "SUPERVISOR_COMMS" not in {*vars(runner), *getattr(runner, "__annotations__", ())}:
-        _warn_once(
-            "SUPERVISOR_COMMS", "The Volcano tab is not updated, and the sweep can't read task states."
-        )
+        warn_once("SUPERVISOR_COMMS", "The Volcano tab is not updated, and the sweep can't read task states.")
     return getattr(runner, "SUPERVISOR_COMMS", None) is not None
 
 
 @cache
-def _warn_once(missing: str, loss: str) -> None:
+def warn_once(missing: str, loss: str) -> None:
     text = "The Volcano provider can't find %s in Airflow %s. %s Upgrade the provider."
     logging.getLogger(__name__).warning(text, missing, __version__, loss)
 

@@ -148,7 +148,7 @@ def backlog() -> int:
         except (AttributeError, KeyError, TypeError):
             if compat.is_supervised():
                 loss = "Heavy pod output may lose lines, or slow other triggers."
-                compat._warn_once("structlog's `_file`", loss)
+                compat.warn_once("structlog's `_file`", loss)
         except (OSError, ValueError):
             pass  # The log goes to something other than a socket.
     return 0

@@ -20,7 +20,7 @@ airflow_3 = pytest.mark.skipif(compat.AIRFLOW < (3, 0), reason="Airflow 2 has no
 @pytest.fixture
 def runner(caplog):
     caplog.set_level("WARNING", "airflow_volcano")
-    compat._warn_once.cache_clear()
+    compat.warn_once.cache_clear()
     return importlib.import_module("airflow.sdk.execution_time.task_runner")
 
 
@@ -29,6 +29,22 @@ def test_our_names_are_those_that_airflows_own_compat_package_gives():
     shared = [name for name in compat._MODULES if name in sdk.__all__]
     assert len(shared) > 15
     assert [name for name in shared if getattr(compat, name) is not getattr(sdk, name)] == []
+
+
+def test_each_name_is_still_in_one_of_the_modules_that_we_try():
+    added_in = {"TaskDeferralTimeout": (3, 0), "NEVER_EXPIRE": (3, 3)}
+    wanted = [name for name in compat._MODULES if added_in.get(name, ()) <= compat.AIRFLOW]
+    assert [name for name in wanted if not hasattr(compat, name)] == []
+
+
+def test_the_module_that_serves_the_connections_test_button_is_still_there():
+    folder = Path(importlib.import_module("airflow").__file__).parent
+    assert any(folder.joinpath(*name.split(".")).with_suffix(".py").exists() for name in compat.TEST_ROUTES)
+
+
+@airflow_3
+def test_get_dr_count_still_takes_a_dag_id(runner):
+    assert "dag_id" in inspect.signature(runner.RuntimeTaskInstance.get_dr_count).parameters
 
 
 @airflow_3

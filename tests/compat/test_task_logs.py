@@ -46,7 +46,7 @@ def test_without_structlogs_file_one_warning_says_what_is_lost(monkeypatch, capl
     import structlog
 
     caplog.set_level("WARNING", "airflow_volcano")
-    compat._warn_once.cache_clear()
+    compat.warn_once.cache_clear()
     runner = importlib.import_module("airflow.sdk.execution_time.task_runner")
     monkeypatch.setattr(runner, "SUPERVISOR_COMMS", object(), raising=False)
     before = structlog.get_config()["logger_factory"]
