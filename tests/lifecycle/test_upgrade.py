@@ -37,8 +37,8 @@ import operators
 from tests.rig.tasks import Try
 
 deferred = {{}}
-for run_id in ("deferred", "adopted"):
-    for name in ("script", "function"):
+for run_id in ("deferred", "adopted", "mixed"):
+    for name in ("script", "function")[: 1 if run_id == "mixed" else 2]:
         task = Try(getattr(operators, name)(), run_id=run_id, **{TASK!r})
         task.stop_triggerer()
         deferred[f"{{run_id}} {{name}}"] = task.trigger
@@ -53,6 +53,15 @@ async def main():
     return [event.payload async for event in VolcanoJobTrigger(**json.loads(sys.argv[1])).run()][0]
 
 json.dump(asyncio.run(main()), open("event.json", "w"))
+"""
+RESUME = f"""
+import json, os, sys
+import operators
+from tests.rig.tasks import TaskInstance
+
+context = {{"ti": TaskInstance("script", run_id="mixed", **{TASK!r})}}
+assert operators.script().execute_complete(context, json.loads(sys.argv[1])) == 42
+os._exit(0)
 """
 
 
@@ -98,6 +107,8 @@ def test_what_a_release_deferred_is_finished_and_what_it_submitted_is_adopted(
         event = follow(deferred[f"deferred {name}"])
         resumed = Try(operators[name](), run_id="deferred", next_kwargs={"event": event}, **TASK)
         assert resumed.result() == 42
+    # Triggerers are upgraded first, so a worker of the release gets today's event.
+    released(RESUME, json.dumps(follow(deferred["mixed script"])))
     assert cluster.leftovers(namespace) == []
 
 
