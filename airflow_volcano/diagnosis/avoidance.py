@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from airflow_volcano.diagnosis.capacity import beyond_cluster, room
-from airflow_volcano.diagnosis.evidence import ClusterState, Node, Pool, Snapshot
+from airflow_volcano.diagnosis.evidence import ClusterState, NodeState, Pool, Snapshot
 from airflow_volcano.kinds.job import Job, RolePlan
 from airflow_volcano.kinds.roster import Roster
 from airflow_volcano.spec import Obj
@@ -24,7 +24,7 @@ class Avoidance:
     needed: tuple[str, ...] = ()
 
 
-def choose(bad: Sequence[str], job: Job, pods: Sequence[Obj], nodes: Sequence[Node] | None) -> Avoidance:
+def choose(bad: Sequence[str], job: Job, pods: Sequence[Obj], nodes: Sequence[NodeState] | None) -> Avoidance:
     """`bad` has the oldest first, and `pods` the spec of each role. Without `nodes`, all are avoided."""
     if nodes is None:
         return Avoidance(tuple(bad))
@@ -51,7 +51,7 @@ def choose(bad: Sequence[str], job: Job, pods: Sequence[Obj], nodes: Sequence[No
     return Avoidance(candidates)
 
 
-def _open_to(role: RolePlan, tolerations: Sequence[Obj], nodes: Sequence[Node]) -> list[Node]:
+def _open_to(role: RolePlan, tolerations: Sequence[Obj], nodes: Sequence[NodeState]) -> list[NodeState]:
     suited = [
         node
         for node in nodes

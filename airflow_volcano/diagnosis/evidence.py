@@ -179,7 +179,7 @@ class Event:
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class NodeState:
     """A node's size, labels and health."""
 
     name: str
@@ -192,7 +192,7 @@ class Node:
     cordoned: bool = False
 
     @classmethod
-    def of(cls, raw: Mapping[str, Any]) -> Node:
+    def of(cls, raw: Mapping[str, Any]) -> NodeState:
         meta, conditions = raw["metadata"], (raw.get("status") or {}).get("conditions") or ()
         unready = (
             c.get("lastTransitionTime") for c in conditions if c["type"] == "Ready" and c["status"] != "True"
@@ -288,7 +288,7 @@ class Pool:
     taints: Counter[str]
 
     @classmethod
-    def of(cls, nodes: Sequence[Node]) -> Pool:
+    def of(cls, nodes: Sequence[NodeState]) -> Pool:
         shapes = Counter(frozenset(node.allocatable.items()) for node in nodes)
         taints = Counter(str(taint) for node in nodes for taint in node.taints)
         return cls(len(nodes), [(dict(shape), count) for shape, count in shapes.items()], taints)
@@ -342,7 +342,7 @@ class Holders:
 class ClusterState:
     """Nodes, groups and quotas, read once for every job that waits. None is what RBAC forbids."""
 
-    nodes: Sequence[Node] | None = None
+    nodes: Sequence[NodeState] | None = None
     groups: Sequence[PodGroup] | None = None
     quotas: Sequence[Quota] | None = None
     #: Set if `groups` has those of one namespace alone.

@@ -64,7 +64,7 @@ class Accelerators:
 
     def _devices(self, key: tuple[str, str]) -> Iterator[tuple[str, str, int]]:
         """Each request's name, device class and count. Of alternatives, the first stands for all."""
-        spec = self.claims.get(key, {}).get("spec") or {}
+        spec: Obj = self.claims.get(key, {}).get("spec") or {}
         for request in (spec.get("spec", spec).get("devices") or {}).get("requests") or ():
             asked: Obj = request.get("exactly") or (request.get("firstAvailable") or [request])[0]
             yield request.get("name", ""), asked.get("deviceClassName", ""), asked.get("count", 1)

@@ -18,7 +18,8 @@ from airflow_volcano.spec.pods import checks as pod_checks
 from airflow_volcano.spec.pods.arguments import WHOLE_PODS
 from airflow_volcano.spec.quoting import quoted
 from airflow_volcano.spec.roles import Role
-from airflow_volcano.spec.schema.shape import TEXT_MAP, TOPOLOGY, Findings, conform
+from airflow_volcano.spec.schema.language import TEXT_MAP
+from airflow_volcano.spec.schema.shape import TOPOLOGY, Findings, conform
 
 #: The arguments that describe a pod. A `Role` has them too.
 POD_ARGUMENTS = ("image", "cmds", "arguments", "env_vars", "container_resources", "pod_template")

@@ -21,7 +21,7 @@ Status = Literal["trouble", "blocked", "recovering", "waiting", "submitted", "st
 _BLOCKING = ("queue-closed", "exceeds-queue", "exceeds-cluster", "no-matching-node", "untolerated-taint")
 
 
-class Gang(Struct):
+class LiveTry(Struct):
     """One live try."""
 
     dag_id: str
@@ -50,7 +50,7 @@ class QueueNow(Struct):
     state: str
     shares: list[Share]
     seen: int
-    gangs: list[Gang]
+    gangs: list[LiveTry]
 
 
 def queues_now(database: Connection, dag_ids: Collection[str]) -> list[QueueNow]:
@@ -66,7 +66,7 @@ def queues_now(database: Connection, dag_ids: Collection[str]) -> list[QueueNow]
     return sorted(queues, key=lambda queue: (_order(queue.gangs[0])[0], queue.name))
 
 
-def _gang(address: TaskAddress, view: View) -> Gang:
+def _gang(address: TaskAddress, view: View) -> LiveTry:
     status, cause = _status(view), view.cause
     reason = cause.summary if cause else ""
     if view.succeeded is False:
@@ -76,7 +76,7 @@ def _gang(address: TaskAddress, view: View) -> Gang:
         reason = "Some of its pods have failed."
     elif status == "submitted":
         reason = "Its task has not reported on it yet. If this lasts, check that a triggerer is running."
-    return Gang(
+    return LiveTry(
         **asdict(address),
         status=status,
         pods=view.size,
@@ -122,5 +122,5 @@ def _status(view: View) -> Status:
     return "running" if view.fates.get("running") or view.fates.get("succeeded") else "waiting"
 
 
-def _order(gang: Gang) -> tuple[int, float, int]:
+def _order(gang: LiveTry) -> tuple[int, float, int]:
     return get_args(Status).index(gang.status), gang.place or float("inf"), gang.created or 0

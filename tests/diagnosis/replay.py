@@ -9,7 +9,7 @@ from airflow_volcano.diagnosis.evidence import (
     SETTLE_SECONDS,
     ClusterState,
     Event,
-    Node,
+    NodeState,
     PodGroup,
     Queue,
     Quota,
@@ -26,7 +26,7 @@ OLD = Path(__file__).parents[1] / "traces"
 CURRENT = Path(__file__).parent / "recorded"
 GONE = Verdict(False, "job-gone", "is gone, and no verdict was seen")
 #: The node of the old traces, which don't record it.
-NODE = Node("node", "node-uid", {}, {"cpu": 2, "memory": 24 * 2**30, "pods": 110})
+NODE = NodeState("node", "node-uid", {}, {"cpu": 2, "memory": 24 * 2**30, "pods": 110})
 
 
 def load(path):
@@ -137,7 +137,7 @@ class Replay:
                 if event := Event.of({**self._event_metadata(raw), **raw}):
                     self._kept[kind][event.uid] = event
             case "PodGroup" | "Queue" | "Node" | "ResourceQuota":
-                record = {"PodGroup": PodGroup, "Queue": Queue, "Node": Node}.get(kind, Quota).of(raw)
+                record = {"PodGroup": PodGroup, "Queue": Queue, "Node": NodeState}.get(kind, Quota).of(raw)
                 if kind == "PodGroup" and record != self._kept[kind].get(record.name):
                     self._changed_at = self.now
                 self._kept[kind][record.name] = record

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timezone
 
-from airflow_volcano.diagnosis.evidence import Event, Node, PodGroup, Queue, Snapshot
+from airflow_volcano.diagnosis.evidence import Event, NodeState, PodGroup, Queue, Snapshot
 from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.roster import Roster
 from airflow_volcano.kinds.vcjob.job import VcJob
@@ -29,7 +29,7 @@ def running(since=2):
 def nodes(count, allocatable, labels=None, taints=()):
     raw = {"spec": {"taints": list(taints)}, "status": {"allocatable": allocatable}}
     return [
-        Node.of({**raw, "metadata": {"name": f"n{i}", "uid": f"n{i}", "labels": labels}})
+        NodeState.of({**raw, "metadata": {"name": f"n{i}", "uid": f"n{i}", "labels": labels}})
         for i in range(count)
     ]
 

@@ -50,7 +50,7 @@ class Policy:
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
+class TaskRules:
     """One role of the job, with the rules that Volcano applies to its pods."""
 
     replicas: int
@@ -83,7 +83,7 @@ class VcJob(Job):
     pods_go_first: ClassVar[bool] = True
     queue_is_checked: ClassVar[bool] = True
 
-    tasks: Mapping[str, Task]
+    tasks: Mapping[str, TaskRules]
     leader: str
     #: The role whose pods the pytorch plugin numbers after the leader.
     ranked_workers: str = ""
@@ -146,7 +146,7 @@ class VcJob(Job):
             after = task.get("dependsOn") or {}
             needs = tuple(after.get("name") or ())
             needs = () if len(needs) > 1 and after.get("iteration") == "any" else needs
-            tasks[name] = Task(replicas, task.get("minAvailable", replicas), limit, policies, needs)
+            tasks[name] = TaskRules(replicas, task.get("minAvailable", replicas), limit, policies, needs)
             roles.append(RolePlan.of(name, replicas, task.get("template") or {}))
         workers = task_for(spec, "pytorch", "worker") if "pytorch" in (spec.get("plugins") or ()) else None
         return cls(
@@ -316,7 +316,7 @@ class VcJob(Job):
                     return Verdict(False, "crash-loop", summary)
         return None
 
-    def _crash_loops(self, member: Member, task: Task, roster: Roster) -> bool:
+    def _crash_loops(self, member: Member, task: TaskRules, roster: Roster) -> bool:
         """Restarts count from when the whole gang is up: an MPI master restarts until its workers answer."""
         # A task's maxRetry of -1 asks for restarts without limit.
         if member.fate != "running" or task.max_retry < 0 or task.action_on("TaskFailed"):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from airflow_volcano.cluster.resources import NODES, POD_GROUPS, PRIORITY_CLASSES, QUOTAS, Resource
 from airflow_volcano.cluster.shared import SharedClient
-from airflow_volcano.diagnosis.evidence import ClusterState, Node, PodGroup, Quota
+from airflow_volcano.diagnosis.evidence import ClusterState, NodeState, PodGroup, Quota
 from airflow_volcano.errors import VolcanoError
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ async def read_cluster_state(client: SharedClient, namespace: str) -> ClusterSta
     async def read_all() -> ClusterState:
         groups = await read(POD_GROUPS, None, PodGroup.of)
         return ClusterState(
-            nodes=await read(NODES, None, Node.of),
+            nodes=await read(NODES, None, NodeState.of),
             groups=await read(POD_GROUPS, namespace, PodGroup.of) if groups is None else groups,
             quotas=await read(QUOTAS, namespace, Quota.of),
             only_namespace=namespace if groups is None else None,

@@ -11,7 +11,7 @@ from typing import Any
 from airflow_volcano.cluster.resources import NODES
 from airflow_volcano.cluster.shared import SharedClient
 from airflow_volcano.cluster.watch import Topic, Watch
-from airflow_volcano.diagnosis.evidence import Node
+from airflow_volcano.diagnosis.evidence import NodeState
 from airflow_volcano.diagnosis.wording import duration, some
 from airflow_volcano.kinds.pods import NODE_NOTICE_SECONDS, Pod
 from airflow_volcano.lifecycle.follow.cluster_state import FRESH_SECONDS, read_cluster_state
@@ -28,7 +28,7 @@ def _name(raw: Mapping[str, Any]) -> str:
     return str(raw["metadata"]["name"])
 
 
-_TOPIC = Topic(NODES, None, Node.of, _name)
+_TOPIC = Topic(NODES, None, NodeState.of, _name)
 
 
 class NodeWatch(ExitStack):
@@ -43,13 +43,13 @@ class NodeWatch(ExitStack):
         self._client, self._watch, self._grace, self._emit = client, watch, rules.node_grace, emit
         self._listening: dict[str, ExitStack] = {}
         #: None for a node that was deleted.
-        self._nodes: dict[str, Node | None] = {}
+        self._nodes: dict[str, NodeState | None] = {}
         #: Since when each suspect node has been not ready.
         self._since: dict[str, float] = {}
         self._control_plane_suspected, self._trusted_at = False, 0.0
         self.callback(self._listen_to, set())
 
-    def changed(self, record: Node, gone: bool) -> None:
+    def changed(self, record: NodeState, gone: bool) -> None:
         self._nodes[record.name] = None if gone else record
         self._watch.wake()
 

@@ -12,7 +12,7 @@ import msgspec
 from airflow_volcano.sandbox.api.kinds import Kind, Obj
 from airflow_volcano.sandbox.api.refusals import Refusal
 from airflow_volcano.sandbox.api.selectors import Selector
-from airflow_volcano.sandbox.api.store import Change, Key, Store, at_version
+from airflow_volcano.sandbox.api.store import Key, Revision, Store, at_version
 from airflow_volcano.timeouts import within
 
 _BOOKMARK_SECONDS = 60
@@ -61,7 +61,7 @@ async def events(
         yield "ERROR", refusal.status
 
 
-def _event(change: Change, wanted: Selector) -> tuple[str, Obj] | None:
+def _event(change: Revision, wanted: Selector) -> tuple[str, Obj] | None:
     """To a watcher, an object that starts or stops matching is added or deleted."""
     old = change.old if change.old and wanted(change.old) else None
     if change.new and wanted(change.new):

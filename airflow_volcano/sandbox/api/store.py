@@ -15,7 +15,7 @@ from airflow_volcano.sandbox.api.refusals import Refusal
 Key = tuple[str, str]
 
 
-class Change(NamedTuple):
+class Revision(NamedTuple):
     """One write. None stands for an object that does not exist."""
 
     version: int
@@ -39,8 +39,8 @@ class Store:
         self.version = 1
         self._objects: dict[Kind, dict[Key, Obj]] = defaultdict(dict)
         self._dependents: dict[str, set[tuple[Kind, Key]]] = {}
-        self._history: deque[Change] = deque(maxlen=history)
-        self._watchers: dict[Kind, set[asyncio.Queue[Change]]] = defaultdict(set)
+        self._history: deque[Revision] = deque(maxlen=history)
+        self._watchers: dict[Kind, set[asyncio.Queue[Revision]]] = defaultdict(set)
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Obj | None:
         return self._objects[kind].get((namespace if kind.namespaced else "", name))
@@ -70,8 +70,8 @@ class Store:
         self._record(kind, key_of(obj), self._objects[kind].pop(key_of(obj)), None)
 
     @contextmanager
-    def watch(self, kind: Kind, version: int) -> Iterator[asyncio.Queue[Change]]:
-        changes: asyncio.Queue[Change] = asyncio.Queue()
+    def watch(self, kind: Kind, version: int) -> Iterator[asyncio.Queue[Revision]]:
+        changes: asyncio.Queue[Revision] = asyncio.Queue()
         for change in self._since(kind, version):
             changes.put_nowait(change)
         self._watchers[kind].add(changes)
@@ -80,7 +80,7 @@ class Store:
         finally:
             self._watchers[kind].remove(changes)
 
-    def _since(self, kind: Kind, version: int) -> list[Change]:
+    def _since(self, kind: Kind, version: int) -> list[Revision]:
         if version >= self.version:
             return []
         if version < (oldest := self.version - len(self._history)):
@@ -95,7 +95,7 @@ class Store:
                 del self._dependents[uid]
         for uid in _owners(new):
             self._dependents.setdefault(uid, set()).add((kind, key))
-        self._history.append(change := Change(self.version, kind, old, new))
+        self._history.append(change := Revision(self.version, kind, old, new))
         for changes in self._watchers[kind]:
             changes.put_nowait(change)
 

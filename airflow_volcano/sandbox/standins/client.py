@@ -70,7 +70,7 @@ def merge_patch(old: Json, new: Json) -> Json:
     return patch
 
 
-class Kind:
+class ResourceClient:
     """One kind of object. If it is watched, a write returns only once `objects` shows it."""
 
     def __init__(self, api: Api, version: str, kind: str) -> None:
@@ -185,18 +185,18 @@ class Api:
     def __init__(self, session: aiohttp.ClientSession, server: str) -> None:
         self.session = session
         self.server = server.rstrip("/")
-        self.nodes = Kind(self, "v1", "Node")
-        self.pods = Kind(self, "v1", "Pod")
-        self.claims = Kind(self, "v1", "PersistentVolumeClaim")
-        self.config_maps = Kind(self, "v1", "ConfigMap")
-        self.secrets = Kind(self, "v1", "Secret")
-        self.services = Kind(self, "v1", "Service")
-        self.events = Kind(self, "v1", "Event")
-        self.priorities = Kind(self, "scheduling.k8s.io/v1", "PriorityClass")
-        self.queues = Kind(self, "scheduling.volcano.sh/v1beta1", "Queue")
-        self.groups = Kind(self, "scheduling.volcano.sh/v1beta1", "PodGroup")
-        self.jobs = Kind(self, "batch.volcano.sh/v1alpha1", "Job")
-        self.commands = Kind(self, "bus.volcano.sh/v1alpha1", "Command")
+        self.nodes = ResourceClient(self, "v1", "Node")
+        self.pods = ResourceClient(self, "v1", "Pod")
+        self.claims = ResourceClient(self, "v1", "PersistentVolumeClaim")
+        self.config_maps = ResourceClient(self, "v1", "ConfigMap")
+        self.secrets = ResourceClient(self, "v1", "Secret")
+        self.services = ResourceClient(self, "v1", "Service")
+        self.events = ResourceClient(self, "v1", "Event")
+        self.priorities = ResourceClient(self, "scheduling.k8s.io/v1", "PriorityClass")
+        self.queues = ResourceClient(self, "scheduling.volcano.sh/v1beta1", "Queue")
+        self.groups = ResourceClient(self, "scheduling.volcano.sh/v1beta1", "PodGroup")
+        self.jobs = ResourceClient(self, "batch.volcano.sh/v1alpha1", "Job")
+        self.commands = ResourceClient(self, "bus.volcano.sh/v1alpha1", "Command")
         self._tasks: set[asyncio.Task[Any]] = set()
         self._slots = asyncio.Semaphore(16)
 

@@ -50,7 +50,7 @@ async def is_set_within(event: asyncio.Event, seconds: float) -> bool:
     return event.is_set()
 
 
-class Container:
+class ContainerRuns:
     """One container of a pod, over all its runs."""
 
     def __init__(self, host: Host, spec: Json, waiting_for: str) -> None:

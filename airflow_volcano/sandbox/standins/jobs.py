@@ -10,7 +10,7 @@ from http import HTTPStatus
 from airflow_volcano.errors import ApiError
 
 from . import phases, plugins, templates
-from .client import Api, Json, Kind, controller_of, dig, is_terminating, key, merge_patch, uid
+from .client import Api, Json, ResourceClient, controller_of, dig, is_terminating, key, merge_patch, uid
 from .phases import Request, job_phase, pod_phase
 
 #: Failed passes in a row, at doubling intervals, before a job is terminated: about three minutes.
@@ -94,7 +94,7 @@ class _Reconciler:
         self._api = api
         self._requests: deque[Request] = deque()
         self._delayed: dict[str, tuple[Request, asyncio.TimerHandle]] = {}
-        self._companions: list[tuple[Kind, Json]] = []
+        self._companions: list[tuple[ResourceClient, Json]] = []
         self._expiry: asyncio.Task[None] | None = None
         self._requeue: asyncio.TimerHandle | None = None
         self._failures = 0

@@ -12,11 +12,11 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from airflow_volcano.sandbox.api.pods import containers
 
-from .client import Api, Json, Kind, dig, key
+from .client import Api, Json, ResourceClient, dig, key
 from .templates import mount, owned_by, pod_name
 
 
-def companions(api: Api, job: Json) -> Iterator[tuple[Kind, Json]]:
+def companions(api: Api, job: Json) -> Iterator[tuple[ResourceClient, Json]]:
     namespace, name = key(job)
     if "svc" in job["spec"]["plugins"]:
         files = {f"{role.replace('-', '_')}.host": "\n".join(hosts) for role, hosts in _hosts(job).items()}

@@ -11,7 +11,7 @@ from airflow_volcano.sandbox.api.pods import containers
 
 from . import launch, volumes
 from .client import Api, Json, dig, is_ready, is_terminating, key, now, uid
-from .containers import Container, is_set_within
+from .containers import ContainerRuns, is_set_within
 from .machine import Machine
 from .phases import ENDED, pod_phase
 
@@ -30,8 +30,8 @@ class RunningPod:
         self.changed = api.on_demand(self._report)
         spec = pod["spec"]
         waiting = "PodInitializing" if spec.get("initContainers") else "ContainerCreating"
-        self._inits = [Container(self, each, waiting) for each in spec.get("initContainers") or []]
-        self._mains = [Container(self, each, waiting) for each in spec["containers"]]
+        self._inits = [ContainerRuns(self, each, waiting) for each in spec.get("initContainers") or []]
+        self._mains = [ContainerRuns(self, each, waiting) for each in spec["containers"]]
         self._sidecars = [each for each in self._inits if each.spec.get("restartPolicy") == "Always"]
         self.containers = {each.name: each for each in [*self._inits, *self._mains]}
         host = f"{spec.get('hostname') or key(pod)[1]}.{spec.get('subdomain', '')}"

@@ -8,7 +8,6 @@ from typing import Any, get_args
 
 from airflow_volcano.spec.quoting import quoted, whole
 from airflow_volcano.spec.schema.core import METADATA, POD, POD_TEMPLATE, RESOURCES
-from airflow_volcano.spec.schema.language import TEXT_MAP as TEXT_MAP
 from airflow_volcano.spec.schema.language import MapOf, Octal, Partial, field_of, fields
 
 TOPOLOGY = fields("mode highestTierName highestTierAllowed:int")
