@@ -74,3 +74,14 @@ def test_explain_repeats_why_the_provider_stopped_a_job_that_it_kept(command, st
     headline = str(task.failure()).partition("\n")[0]
     assert headline.endswith("[stalled]")
     assert headline in command("explain", task.job_name())[1]
+
+
+def test_a_reader_that_has_gone_away_causes_no_traceback():
+    manifest = Path(__file__).parents[1] / "manifests/plain.yaml"
+    program = "import sys; from airflow_volcano.cli import main; sys.exit(main())"
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing) as pipe:
+        command = [sys.executable, "-c", program, "render", manifest]
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (141, "")
