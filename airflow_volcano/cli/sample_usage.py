@@ -12,7 +12,7 @@ from airflow_volcano.diagnosis.cause import Fault
 from airflow_volcano.lifecycle.admin.usage import DAY, HOUR
 from airflow_volcano.lifecycle.history import Submission
 from airflow_volcano.store.drafts import StoredDraft
-from airflow_volcano.store.pending import Ending
+from airflow_volcano.store.pending import TryEnd
 from airflow_volcano.store.records import TryUsage
 
 #: DAG, task, queue, GPUs, usual hours, and how often in a hundred tries.
@@ -39,7 +39,7 @@ def rows(count: int, days: float) -> Iterator[dict[str, Any]]:
             fault = Fault(code, "infrastructure", node=node, at=at, bad_nodes=(node,))
             history.insert(0, _job(dice, at, gpus, hours / 2, fault))
         draft = StoredDraft(dag_id, task_id, f"made_up_{number}", -1, 1, queue, tuple(history))
-        yield TryUsage.of(draft, Ending(end, failed)).row()
+        yield TryUsage.of(draft, TryEnd(end, failed)).row()
 
 
 def _job(dice: random.Random, end: float, gpus: int, hours: float, fault: Fault | None) -> Submission:
