@@ -12,6 +12,7 @@ from typing import Any
 from airflow.listeners import hookimpl
 
 #: How often it also looks for other runs' drafts: those written after their run's end, or missed then.
+#: Only among the Variables. An XCom can't be found by its key without reading the whole table.
 LEFTOVERS_SECONDS = 60
 
 

@@ -37,6 +37,8 @@ class TryEnd(Struct):
 
     at: float
     failed: bool
+    #: Neither the try nor Airflow can say: its task instance is deleted.
+    is_guess: bool = False
 
 
 def all_drafts(database: Connection) -> list[DraftRow]:
@@ -102,7 +104,7 @@ def _ending(draft: StoredDraft, attempt: Any) -> TryEnd | None:
     # A try that was deleted before it could say how it ended did not succeed.
     failed = not (attempt and attempt.state in _GOOD) if draft.failed is None else draft.failed
     at = draft.ended_at or (attempt.end_date.timestamp() if attempt and attempt.end_date else 0)
-    return TryEnd(max(at, draft.last_seen), failed)
+    return TryEnd(max(at, draft.last_seen), failed, is_guess=draft.failed is None and not attempt)
 
 
 def _in_xcoms(database: Connection, run: tuple[str, str] | None = None) -> Iterator[DraftRow]:

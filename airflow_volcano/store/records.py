@@ -37,13 +37,14 @@ class TryUsage(Struct):
     record: UsageRecord
     #: None until it is in the audit log.
     row_id: int | None = None
+    is_guess: bool = False
 
     @classmethod
     def of(cls, draft: StoredDraft, ending: pending.TryEnd | None) -> TryUsage:
         """A try with no ending counts until now."""
         at = ending.at if ending else time.time()
         record = draft.record(at, failed=ending.failed) if ending else draft.so_far(at)
-        return cls(draft.task, draft.try_number, at, record)
+        return cls(draft.task, draft.try_number, at, record, is_guess=bool(ending and ending.is_guess))
 
     def row(self) -> dict[str, Any]:
         return _row(USAGE, self.task, self.try_number, self.ended_at, self.record)
@@ -84,7 +85,8 @@ def count_once(database: Connection, new: Sequence[TryUsage]) -> tuple[list[TryU
     """The records to add and the rows to withdraw, so that each try and each job counts once.
 
     A job counts for the last try that followed it, since a retry may adopt it. And a try may write once
-    more after it was recorded: a worker hears of a mark some seconds late.
+    more after it was recorded: a worker hears of a mark some seconds late. That replaces the record,
+    unless its run has been deleted since, so that only the record knows how it ended.
     """
     by_task = defaultdict(list)
     for each in (*_recorded(database, [each.task for each in new]), *new):
@@ -93,7 +95,7 @@ def count_once(database: Connection, new: Sequence[TryUsage]) -> tuple[list[TryU
     for tries in by_task.values():
         # The jobs of the later records, by try.
         later: dict[int, set[str]] = {}
-        for each in sorted(tries, key=lambda each: each.try_number)[::-1]:
+        for each in sorted(tries, key=lambda each: (each.try_number, not each.is_guess))[::-1]:
             uids = {job.uid for job in each.record.jobs}
             is_outdated = each.try_number in later and (not uids or uids & later[each.try_number])
             taken = {uid for jobs in later.values() for uid in jobs & uids}

@@ -189,6 +189,20 @@ def test_a_try_that_saw_its_end_counts_the_same_whatever_becomes_of_its_task(scr
     assert (total.tries, total.failed_tries, total.gpu_hours) == (1, failed, 16)
 
 
+def test_a_try_that_was_marked_a_success_stays_one_if_its_worker_writes_late_and_its_run_is_deleted(script):
+    worker = worker_of("job")
+    worker.submitted(JobRef("default", "b", "b"), vcjob("b"), [job("a", NOW - 3 * HOUR, 2, 8)])
+    script.task("llm", "job", [("success", time.time(), ())])
+    record_all()
+    worker.close(error=KilledError())
+    script.session.execute(DagRun.metadata.tables["task_instance"].delete())
+    script.session.commit()
+    for left in (1, 0):
+        total = read_usage(DAY).total
+        assert (len(drafts()), total.tries, total.failed_tries, total.gpu_hours) == (left, 1, 0, 16)
+        record_all()
+
+
 def test_the_end_of_a_run_records_its_tries_in_airflows_own_transaction(script):
     script.task("llm", "train", [("success", NOW, [job("a", NOW - HOUR, 1, 2)])])
     run = script.session.get(DagRun, script.run("llm"))
