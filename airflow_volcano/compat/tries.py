@@ -11,11 +11,14 @@ from airflow_volcano import compat
 
 #: The method that a task resumes with when its trigger has crashed or timed out. It raises.
 TRIGGER_FAILED = "__fail__"
+#: This try or a later one has the task, or is about to. After a clear, that one removes the old job itself.
+GOING_ON = frozenset({"scheduled", "queued", "running", "deferred", "up_for_retry"})
 _log = logging.getLogger(__name__)
 
 
 class Standing(Enum):
-    RUNNING = auto()
+    #: It runs, or Airflow has given up on this process, as after missed heartbeats, and tries again.
+    GOING_ON = auto()
     #: Marked or cleared, or its DAG run was deleted.
     STOPPED = auto()
     #: Airflow did not answer.
@@ -28,7 +31,7 @@ def standing_of(ti: Any) -> Standing:
     if not compat.is_scheduled(ti):
         return Standing.UNSCHEDULED
     try:
-        return Standing.RUNNING if _state(ti) == "running" else Standing.STOPPED
+        return Standing.GOING_ON if _state(ti) in GOING_ON else Standing.STOPPED
     except LookupError:
         return Standing.STOPPED
     except Exception as error:

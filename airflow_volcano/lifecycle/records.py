@@ -26,6 +26,8 @@ from airflow_volcano.lifecycle.history import Submission, Summary, recoveries_af
 E = TypeVar("E", bound=JobFailedError)
 #: An object, the keys that lead to a string in it, and where in that string a secret lies.
 SecretPlace = tuple[list[str | int], int, int]
+#: `Rules.trigger_patience` for as long as a worker can reach the job.
+FIRST_PATIENCE = 45
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +118,7 @@ class Rules:
     history: tuple[Submission, ...] = ()
     avoided: tuple[str, ...] = ()
     #: How long a trigger tries after an error before it hands the job to a worker, and how long that follows.
-    trigger_patience: float = 45
+    trigger_patience: float = FIRST_PATIENCE
     stand_in_seconds: float = 60
     #: What Airflow has refused so far.
     pending_xcom: dict[str, Any] = field(default_factory=dict)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class DrivenOperator(compat.BaseOperator):
-    """A subclass is a `task.driver.Task`. The engine loads when the task runs, and not with the DAG."""
+    """A subclass is a `task.driver.DrivenTask`. The engine loads when the task runs, not with the DAG."""
 
     deferrable: bool
     volcano_conn_id: str
@@ -80,7 +80,10 @@ class DrivenOperator(compat.BaseOperator):
     def on_kill(self) -> None:
         """Runs in a signal handler, where Airflow's locks may be held. The driver acts on the flag."""
         self.signalled = True
-        if not self._has_run and (context := compat.context_of_a_resumed_task()):
+        if self._has_run or not (context := compat.context_of_a_resumed_task()):
+            return
+        # An eviction while the templates are rendered gets here too.
+        if self.time_limit and time.time() >= context["ti"].start_date.timestamp() + self.time_limit:
             self._drive(context, self.rules(context["ti"].try_number), lambda driver: driver.give_up())
 
     def _hook(self) -> VolcanoHook:

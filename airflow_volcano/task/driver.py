@@ -26,7 +26,16 @@ from airflow_volcano.lifecycle.follow.follower import Follower
 from airflow_volcano.lifecycle.jobs import read_job
 from airflow_volcano.lifecycle.logs.position import LogPosition
 from airflow_volcano.lifecycle.logs.unread import log_unread
-from airflow_volcano.lifecycle.records import JobRef, Note, OnFinish, Outcome, Rules, plain, warning
+from airflow_volcano.lifecycle.records import (
+    FIRST_PATIENCE,
+    JobRef,
+    Note,
+    OnFinish,
+    Outcome,
+    Rules,
+    plain,
+    warning,
+)
 from airflow_volcano.lifecycle.run.following import cause_of, despite_errors, follow_to_decision
 from airflow_volcano.lifecycle.run.recovery import Resubmit, decide
 from airflow_volcano.spec.identity import Identity
@@ -42,15 +51,15 @@ if TYPE_CHECKING:
     from airflow_volcano.hooks.volcano import VolcanoHook
 
 T = TypeVar("T")
-#: The longest that a triggerer tries before it asks a worker, and that a worker then follows in its place.
-LONGEST_PATIENCE, LONGEST_STAND_IN = 900, 3600
+#: The longest that a worker follows in a triggerer's place before it defers again.
+LONGEST_STAND_IN = 3600
 #: How long a step is tried again where Airflow's own retry would come next.
 BRIEFLY = 20
 #: Airflow gives a task 20 s after it has ended.
 OVERTIME = 10
 
 
-class Task(Protocol):
+class DrivenTask(Protocol):
     """What differs between the operators that the driver runs."""
 
     deferrable: bool
@@ -94,7 +103,7 @@ class _InterruptedError(Exception):
 class Driver:
     """The part of a try that runs in one process. Each way in gives the return value, or a `Deferral`."""
 
-    def __init__(self, task: Task, hook: VolcanoHook, context: Any, rules: Rules) -> None:
+    def __init__(self, task: DrivenTask, hook: VolcanoHook, context: Any, rules: Rules) -> None:
         self.hook, self.context, self.rules, self.ti = hook, context, rules, context["ti"]
         self.reporter = Reporter(self.ti, task.log)
         self.emit = self.reporter.emit
@@ -104,13 +113,12 @@ class Driver:
         self._task = task
         self._submitter: Submits | None = None
         self._follower: Follower | None = None
-        self._standing = Standing.RUNNING
+        self._standing = Standing.GOING_ON
         self._evicted = False
 
     def start(self) -> Any:
         if self.ti.try_number > 1:
-            # The job of an earlier try may be running, and it goes when the last try has failed.
-            self._persist("look up the connection", lambda: self.hook.target, _api_retry_seconds())
+            self.persist("look up the connection", lambda: self.hook.target)
         return self._drive()
 
     def resume(self, deferral: Deferral, result: TriggerResult) -> Any:
@@ -122,7 +130,9 @@ class Driver:
 
     def take_over(self) -> Any:
         """For a trigger that sent no event. It may never run on any triggerer, so the worker follows."""
-        self.ref = self._persist("find the job", partial(self._task.pick_up, self), _api_retry_seconds())
+        time_left = (self.rules.deadline or math.inf) - time.time()
+        patience = max(time_left, _api_retry_seconds())
+        self.ref = self._persist("find the job", partial(self._task.pick_up, self), patience)
         if self.ref is None:
             raise JobFailedError(
                 "The trigger ended without a verdict, and the job is gone. [job-gone]", "job-gone"
@@ -138,7 +148,11 @@ class Driver:
     def claim(self, *, is_first_job: bool) -> Identity:
         """The identity by which this try's jobs are named and found."""
         claiming = partial(claimed, self.context, is_first_job=is_first_job)
-        return self._persist("put this try on record in Airflow", claiming, _api_retry_seconds())
+        return self.persist("put this try on record in Airflow", claiming)
+
+    def persist(self, doing: str, action: Callable[[], T]) -> T:
+        """For a step before this try has a job. An earlier try's may be running, with no retry left."""
+        return self._persist(doing, action, _api_retry_seconds())
 
     def create(self, submitter: Submits) -> JobRef:
         self._submitter = submitter
@@ -266,13 +280,13 @@ class Driver:
             if time.time() > (rules.deadline or math.inf):
                 raise _out_of_time(ref, error) from None
             self.emit(warning(f"This worker can't reach it either. It runs on. {cause_of(error)}"))
-            patience = min(2 * rules.trigger_patience, LONGEST_PATIENCE)
+            patience = min(2 * rules.trigger_patience, _api_retry_seconds())
             return replace(deferral, rules=replace(rules, trigger_patience=patience))
         if not result.error:
             return self._drive()
         self.emit(Note(f"This worker follows it for {rules.stand_in_seconds:g} s, and then defers again."))
         longer = min(2 * rules.stand_in_seconds, LONGEST_STAND_IN)
-        self.rules = replace(rules, trigger_patience=Rules().trigger_patience, stand_in_seconds=longer)
+        self.rules = replace(rules, trigger_patience=FIRST_PATIENCE, stand_in_seconds=longer)
         return self._drive(stay=rules.stand_in_seconds)
 
     def _connect(self, deferral: Deferral) -> None:
@@ -304,8 +318,11 @@ class Driver:
         """Airflow has yet to store the result and the state. If it fails to, the retry adopts the job."""
 
         def later() -> None:
-            with self.hook, suppress(asyncio.TimeoutError):
-                blocking.run(within(OVERTIME, self._finishing(ref, succeeded=True)))
+            try:
+                with self.hook:
+                    blocking.run(within(OVERTIME, self._finishing(ref, succeeded=True)))
+            except asyncio.TimeoutError:
+                self.emit(Note(f"The task ends without waiting for {ref.title} to go."))
 
         if not self.rules.owns_job:
             return
@@ -331,6 +348,8 @@ class Driver:
             except KilledError as killed:
                 error = killed
         goes_on = self._has_retry_left and getattr(error, "retryable", True)
+        # A job that has succeeded was in time. Only our own steps after it were not.
+        timed_out &= not (self._outcome and self._outcome.succeeded)
         if isinstance(error, KilledError):
             self._kill(delete=self.rules.delete_on_kill)
         elif timed_out and self._submitter:

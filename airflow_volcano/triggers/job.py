@@ -23,7 +23,7 @@ from airflow_volcano.lifecycle.cleanup import finish
 from airflow_volcano.lifecycle.follow.follower import Follower
 from airflow_volcano.lifecycle.logs.position import UnreadLogs
 from airflow_volcano.lifecycle.records import Emit, Event, JobRef, OnFinish, Outcome, Rules, plain
-from airflow_volcano.lifecycle.run.following import despite_errors, follow_to_decision
+from airflow_volcano.lifecycle.run.following import cause_of, despite_errors, follow_to_decision
 from airflow_volcano.lifecycle.run.recovery import Resubmit, decide
 from airflow_volcano.task.connection import Target, flag, setting
 from airflow_volcano.task.deferral import FORMAT, Deferral, FollowError, TriggerResult
@@ -155,6 +155,10 @@ class VolcanoJobTrigger(BaseTrigger):
         try:
             if may_be_killed and not self._fired and self.rules.get("delete_on_kill"):
                 await self._delete_if_killed()
+        except Exception as error:
+            # Airflow would drop this without a word.
+            text = "Job %s is left as it is. If its task is over, a later cleanup deletes it. %s"
+            self._task_log.warning(text, self.job.get("name"), cause_of(error))
         finally:
             await self._task_log.close(may_return=not (self._fired or self._killed))
 
@@ -162,15 +166,11 @@ class VolcanoJobTrigger(BaseTrigger):
         ti, ref, rules, log = self.task_instance, self._deferral.job, self._deferral.rules, self._task_log
         if self._follower and self._follower.kept_on_kill:
             return
-        try:
-            state = await _task_state(ti) if ti else None
-            # A trigger that moves to another triggerer is cancelled just as one whose task was killed.
-            if state == "deferred" or (ti is None and not self._killed):
-                return
-            target = self._target or await self._look_up()
-        except Exception as error:
-            log.warning("Job %s is left running: it is unknown whether its task is over. %r", ref, error)
+        state = await _task_state(ti) if ti else None
+        # A trigger that moves to another triggerer is cancelled just as one whose task was killed.
+        if state == "deferred" or (ti is None and not self._killed):
             return
+        target = self._target or await self._look_up()
         reporter = self._reporter or Reporter(ti, log)
         async with connect(target.access) as client:
             if await is_to_stay(client, ref, rules, state):

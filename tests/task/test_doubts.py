@@ -7,7 +7,7 @@ import pytest
 from airflow_volcano import VolcanoJobOperator, VolcanoJobSensor, compat
 from tests.rig.cluster import wait_until
 from tests.rig.jobs import FOREVER, phase_of, role, vcjob
-from tests.rig.tasks import TaskInstance, Try
+from tests.rig.tasks import TaskInstance, Try, starter
 
 FIRST, RETRY = {"max_tries": 1}, {"max_tries": 1, "try_number": 2}
 #: Too large for a termination message, so it is read from the log.
@@ -139,6 +139,36 @@ def test_work_runs_once_if_its_result_can_not_be_read_or_stored(
     assert len(start(LARGE, RETRY, do_xcom_push=True, get_logs=False).result()) == 80_000
     assert len(proxy.seen("POST", "/jobs$")) == 1
     assert cluster.leftovers(namespace) == []
+
+
+def test_a_timeout_after_the_job_has_succeeded_leaves_it_to_the_retry(start, proxy, monkeypatch):
+    push = TaskInstance.xcom_push
+
+    def slow_push(ti, key, value):
+        if (key, ti.try_number) == ("job_summary", 1):
+            raise compat.AirflowTaskTimeout("Airflow's alarm has rung.")
+        push(ti, key, value)
+
+    monkeypatch.setattr(TaskInstance, "xcom_push", slow_push)
+    assert isinstance(start("true", FIRST).failure(), compat.AirflowTaskTimeout)
+    start("true", RETRY).result()
+    assert len(proxy.seen("POST", "/jobs$")) == 1
+
+
+@pytest.mark.parametrize(
+    ("state", "deletes"),
+    [("running", 0), ("up_for_retry", 0), ("queued", 0), ("restarting", 1), ("failed", 1)],
+)
+def test_a_signal_deletes_the_job_only_after_a_mark_or_a_clear(
+    connection, proxy, monkeypatch, state, deletes
+):
+    """After missed heartbeats, Airflow schedules the retry first and signals the worker then."""
+    task = starter(deferrable=False)(FOREVER, FIRST)
+    task.wait_for("] up")
+    monkeypatch.setattr(compat, "is_scheduled", lambda ti: True)
+    monkeypatch.setattr(compat, "task_state", lambda *ids: state)
+    task.kill()
+    assert bool(proxy.seen("DELETE", "/jobs/")) == deletes
 
 
 def test_with_no_try_left_an_error_leaves_no_job(start_deferred, refused_keys, cluster, namespace):

@@ -17,9 +17,9 @@ STATES = [None, "scheduled", "running", "up_for_retry", "success", "failed"]
 GOING_ON = ["scheduled", "running", "up_for_retry"]
 
 
-def stays_in(ref, rules, states=STATES):
+def stays_in(ref, rules):
     with closing(VolcanoHook()) as hook:
-        return [state for state in states if blocking.run(is_to_stay(hook.client, ref, rules, state))]
+        return [state for state in STATES if blocking.run(is_to_stay(hook.client, ref, rules, state))]
 
 
 def arguments(task):
@@ -45,20 +45,26 @@ def test_an_ended_job_stays_for_its_worker_or_on_purpose(
     assert stays_in(*arguments(task)) == states
 
 
-def test_a_running_job_goes_unless_it_can_not_be_read_and_a_worker_is_to_come(
-    start_deferred, proxy, monkeypatch
-):
-    monkeypatch.setenv("AIRFLOW__VOLCANO__API_RETRY_SECONDS", "1")
-    task = start_deferred(FOREVER, on_finish_action="keep_job")
+@pytest.mark.parametrize("action", ["delete_job", "keep_job"])
+def test_a_running_job_stays_if_a_worker_is_to_come(start_deferred, action):
+    """As when another copy of the trigger has handed over with an error."""
+    task = start_deferred(FOREVER, on_finish_action=action)
     task.wait_for("] up")
     task.stop_triggerer()
-    assert stays_in(*arguments(task)) == []
-    proxy.answer(503, method="GET", path="/jobs/[^/]+$", times=None)
-    assert stays_in(*arguments(task), ["running", "failed"]) == ["running"]
+    assert stays_in(*arguments(task)) == GOING_ON
+
+
+def test_a_job_that_may_be_kept_and_can_not_be_read_stays_and_the_log_says_why(start_deferred, proxy):
+    task = start_deferred(FOREVER, on_finish_action="keep_job")
+    task.wait_for("] up")
+    proxy.answer(403, method="GET", path="/jobs/[^/]+$", times=None)
+    task.kill()
+    task.wait_for("is left as it is")
+    assert proxy.seen("DELETE") == []
 
 
 @pytest.mark.rights("pod-groups")
-@pytest.mark.parametrize(("cpu", "states"), [("10m", [*GOING_ON, "success"]), ("9000", [])])
+@pytest.mark.parametrize(("cpu", "states"), [("10m", [*GOING_ON, "success"]), ("9000", GOING_ON)])
 def test_a_pod_group_stays_for_its_members_once_it_is_let_in(connection, cluster, namespace, cpu, states):
     group = {
         "apiVersion": "scheduling.volcano.sh/v1beta1",
@@ -68,6 +74,6 @@ def test_a_pod_group_stays_for_its_members_once_it_is_let_in(connection, cluster
     }
     with closing(VolcanoHook()) as hook:
         ref = JobRef.of(blocking.run(hook.client.create(group)))
-    wanted = "Inqueue" if states else "Pending"
+    wanted = "Inqueue" if "success" in states else "Pending"
     wait_until(lambda: cluster.list("podgroups", namespace)[0].get("status", {}).get("phase") == wanted)
     assert stays_in(ref, rules_for_pod_group(None, 1, None)) == states
