@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from airflow_volcano import compat
 from airflow_volcano.errors import VolcanoError
+from airflow_volcano.kinds.job import annotations_of
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.follow.arrival import has_verdict
 from airflow_volcano.lifecycle.history import JobRecord, Summary
 from airflow_volcano.lifecycle.logs.lines import safe_to_log
-from airflow_volcano.lifecycle.logs.secrets import dollar_warnings, known_secrets, secret_places
-from airflow_volcano.lifecycle.records import JobRef, Note, plain, warning
+from airflow_volcano.lifecycle.logs.secrets import (
+    dollar_warnings,
+    known_secrets,
+    rotated_places,
+    secret_places,
+)
+from airflow_volcano.lifecycle.records import JobRef, Note, SecretPlace, plain, warning
 from airflow_volcano.lifecycle.run.replace import Replacer
 from airflow_volcano.lifecycle.run.submit import Submitter
+from airflow_volcano.spec import Obj
+from airflow_volcano.spec.bundle import Bundle
+from airflow_volcano.spec.identity import SpecMatch
 from airflow_volcano.store.saved_success import SavedSuccess
 from airflow_volcano.task.driver import Driver
 from airflow_volcano.task.identity import identity_of
@@ -28,7 +38,8 @@ if TYPE_CHECKING:
 
 
 def start_try(operator: VolcanoBaseOperator, driver: Driver) -> Any:
-    saved = SavedSuccess.find(driver.context, identity_of(driver.context), operator.retries)
+    finding = partial(SavedSuccess.find, driver.context, identity_of(driver.context), operator.retries)
+    saved = driver.persist("read the task state store", finding)
     if saved is None:
         return driver.start()
     driver.emit(Note(f"Job {saved.job} succeeded in try {saved.try_number}, and is not run again."))
@@ -60,9 +71,7 @@ def submit_job(operator: VolcanoBaseOperator, driver: Driver) -> bool:
         # The server escapes what it quotes, and Airflow masks a secret only in its exact form.
         error.args = (safe_to_log(str(error), known_secrets(bundle, compat.redact)),)
         raise
-    # By the server's copy: admission may have moved things, and an adopted job is an earlier try's work.
-    secrets = secret_places(replace(bundle, job=submitter.job), compat.redact)
-    driver.rules = replace(driver.rules, secrets=secrets, avoided=submitter.avoided)
+    driver.rules = replace(driver.rules, secrets=_secrets(bundle, submitter.job), avoided=submitter.avoided)
     driver.reporter.submitted(ref, submitter.job, rules.history)
     operator.announce(driver, ref)
     # Only an adopted job has a status yet.
@@ -83,12 +92,20 @@ def pick_up_job(operator: VolcanoBaseOperator, driver: Driver) -> JobRef | None:
     noted = JobRecord.read(ref.workload.of(raw)).submission
     driver.rules = replace(
         driver.rules,
-        secrets=secret_places(replace(bundle, job=raw), compat.redact),
+        secrets=_secrets(bundle, raw),
         history=tuple(each for each in earlier if each.uid != ref.uid),
         avoided=noted.avoided if noted else (),
     )
     operator.announce(driver, ref)
     return ref
+
+
+def _secrets(bundle: Bundle, job: Obj) -> list[SecretPlace]:
+    """By the server's copy: admission may have moved things, and an adopted job is an earlier try's work."""
+    places = secret_places(replace(bundle, job=job), compat.redact)
+    if SpecMatch.of(annotations_of(job), annotations_of(bundle.job)) is SpecMatch.DIFFERENT:
+        places += rotated_places(bundle, compat.redact)
+    return places
 
 
 def _has_verdict(driver: Driver, ref: JobRef) -> bool:

@@ -1,4 +1,4 @@
-"""A retry replaces an earlier job whose spec hash differs, so within a format a call keeps its hash."""
+"""A retry warns if the adopted job's spec hash differs, so within a format a call keeps its hash."""
 
 import datetime
 

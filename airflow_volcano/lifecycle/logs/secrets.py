@@ -22,11 +22,19 @@ Path = list[str | int]
 _THE_JOB = "job"
 #: A step in a path: from encoded text to the strings that it holds. A triggerer that predates it skips it.
 _DECODED = "(decoded)"
+_TO_THE_END = 1 << 30
 
 
 def secret_places(bundle: Bundle, redact: Redact) -> list[SecretPlace]:
     """One place for each secret in the job, or in a Secret or ConfigMap that comes with it."""
     return list(_find(bundle, redact).values())
+
+
+def rotated_places(bundle: Bundle, redact: Redact) -> list[SecretPlace]:
+    """For an adopted job that holds these secrets' earlier values, which may have another length."""
+    holders = _holders(bundle)
+    places = _find(bundle, redact).values()
+    return [(path, start, end - len(_follow(holders, path)) or _TO_THE_END) for path, start, end in places]
 
 
 def known_secrets(bundle: Bundle, redact: Redact) -> list[str]:
@@ -73,11 +81,15 @@ async def read_secrets(client: Client, ref: JobRef, places: Sequence[SecretPlace
     return forms_of(found)
 
 
-def _find(bundle: Bundle, redact: Redact) -> dict[str, SecretPlace]:
+def _holders(bundle: Bundle) -> dict[str, Any]:
     data = (obj for obj in bundle.companions if obj["kind"] in ("ConfigMap", "Secret"))
     holders = {_THE_JOB: bundle.job, **{f"{obj['kind']}/{obj['metadata']['name']}": obj for obj in data}}
+    return {name: _content(obj) for name, obj in holders.items()}
+
+
+def _find(bundle: Bundle, redact: Redact) -> dict[str, SecretPlace]:
     places: dict[str, SecretPlace] = {}
-    for path, text in _strings({name: _content(obj) for name, obj in holders.items()}, []):
+    for path, text in _strings(_holders(bundle), []):
         for secret in secrets_in(text, redact):
             start = text.index(secret)
             places.setdefault(secret, (path, start, start + len(secret)))

@@ -39,10 +39,16 @@ _SAME_KEY = (
     "has this task's key, but is a copy of its job, or was submitted by a copy of this Airflow. "
     "It is left alone. If both keep checkpoints under that key, they share them."
 )
-_OTHER_HASH_FORMAT = (
-    "Its spec hash has the format of another release of this provider, so it can't be compared with today's "
-    "arguments. If you have changed them and want a new job, clear the task."
-)
+_NOT_THE_SAME = {
+    SpecMatch.DIFFERENT: (
+        "The task's arguments have changed since this job was submitted, and the job keeps the old ones. "
+        "For a new job with today's arguments, clear the task."
+    ),
+    SpecMatch.UNKNOWN: (
+        "Its spec hash has the format of another release of this provider, so it can't be compared with "
+        "today's arguments. If you have changed them and want a new job, clear the task."
+    ),
+}
 
 
 class Submitter:
@@ -80,9 +86,11 @@ class Submitter:
         except VolcanoError:
             # Even a create that was refused may be the repeat of one that got through. An adopted job stays.
             if self._creating:
-                with suppress(VolcanoError):
+                try:
                     for ref in await self.ours():
                         await remove(self._client, ref)
+                except VolcanoError as error:
+                    self._emit(warning(f"The job may have been created, and could not be removed. {error}"))
             raise
 
     async def _submit(self) -> JobRef:
@@ -141,26 +149,34 @@ class Submitter:
                 raise VolcanoError(f"A later try of this task has already submitted job {ref}.")
             if why := "another job is adopted" if adopted else await self._reason_to_replace(ref, job):
                 self._emit(Note(f"Removing job {ref} of an earlier try first: {why}."))
-                with suppress(StuckError):
+                try:
                     await remove(self._client, ref, self._lost_nodes, self._emit)
+                except StuckError as error:
+                    self._emit(warning(f"Job {ref} is slow to go. {error}"))
                 continue
             adopted = ref
             where = f"from an earlier try, on {await self._client.title()}"
             self._emit(Note(f"Adopted job {ref} (uid {ref.uid}) {where}. It is {job.phase}."))
-            if SpecMatch.of(job.annotations, self._annotations) is SpecMatch.UNKNOWN:
-                self._emit(warning(_OTHER_HASH_FORMAT))
-            with suppress(ForbiddenError):
-                async for _ in rounds(MARK_SECONDS):
-                    if await annotate(self._client, ref, ADOPTED_BY, str(self._identity.try_number)):
-                        break
-                for name in (ON_FINISH, OUTLIVES_TASK):
-                    if (wanted := self._annotations.get(name)) != job.annotations.get(name):
-                        await annotate(self._client, ref, name, wanted)
+            if text := _NOT_THE_SAME.get(SpecMatch.of(job.annotations, self._annotations)):
+                self._emit(warning(text))
+            await self._mark_as_adopted(ref, job)
         for job in self._strangers:
             self._emit(warning(f"{job.title} {_SAME_KEY}"))
         return adopted
 
+    async def _mark_as_adopted(self, ref: JobRef, job: Job) -> None:
+        try:
+            async for _ in rounds(MARK_SECONDS):
+                if await annotate(self._client, ref, ADOPTED_BY, str(self._identity.try_number)):
+                    break
+            for name in (ON_FINISH, OUTLIVES_TASK):
+                if (wanted := self._annotations.get(name)) != job.annotations.get(name):
+                    await annotate(self._client, ref, name, wanted)
+        except ForbiddenError as error:
+            self._emit(warning(f"An earlier try that is still alive won't know to let go of it. {error}"))
+
     async def _reason_to_replace(self, ref: JobRef, job: Job) -> str | None:
+        """Changed arguments are no reason: a template may give a new token, and the job be a week old."""
         ours, theirs = self._identity, Identity.from_annotations(job.annotations)
         if theirs is None or theirs.max_tries != ours.max_tries:
             return "the task was cleared"
@@ -168,8 +184,6 @@ class Submitter:
             return "the task was cleared, since that try had no retry left"
         if theirs.try_number >= ours.try_number and theirs != ours:
             return "it is from an earlier DAG run with the same id"
-        if SpecMatch.of(job.annotations, self._annotations) is SpecMatch.DIFFERENT:
-            return "its spec differs"
         verdict = JobRecord.read(job).verdict or job.judge(
             await read_roster(self._client, ref, job), self._tolerance
         )

@@ -51,6 +51,7 @@ def views(monkeypatch):
             stored.append(unpack(value, dag_id))
 
     monkeypatch.setattr(compat, "is_supervised", lambda: True)
+    monkeypatch.setattr(compat, "is_scheduled", lambda ti: False)
     monkeypatch.setattr(compat, "BaseXCom", SimpleNamespace(set=store, get_one=lambda **_: None))
     return stored
 
@@ -180,3 +181,22 @@ def test_no_secret_gets_out_where_it_is_no_valid_value(connection, secret, wrong
     # Airflow masks a worker's log, which is enough for a secret that is quoted as it is.
     shown = compat.redact(f"{run.failure()}\n{run.log}")
     assert not TELLTALE.search(f"{shown} {json.dumps(run.xcom)}"), shown
+
+
+def test_an_adopted_jobs_secret_is_masked_after_it_was_rotated(connection, gate, deferrable, secret):
+    def attempt(value, number, deferrable):
+        operator = VolcanoJobOperator(
+            task_id="job",
+            image="busybox:1.36",
+            cmds=["echo", "<{{ params.token }}>"],
+            env_vars=gate.env,
+            deferrable=deferrable,
+        )
+        return Try(operator, {"params": {"token": value}}, try_number=number, max_tries=1)
+
+    attempt("the-token-of-last-week", 1, deferrable=True).stop_triggerer()
+    retry = attempt(secret(), 2, deferrable)
+    retry.wait_for("Adopted")
+    gate.open()
+    retry.result()
+    assert "] <***>" in retry.log

@@ -48,6 +48,18 @@ def test_a_retry_adopts_a_job_whose_hash_has_an_older_format_and_says_so(
     assert retry.xcom["job_uid"] == first.xcom["job_uid"]
 
 
+def test_a_retry_adopts_the_job_though_a_template_now_gives_other_text(orphan, start, gate, proxy):
+    script = "echo try {{ ti.try_number }}"
+    orphan(script, env_vars=gate.env)
+    retry = start(script, RETRY, env_vars=gate.env)
+    retry.wait_for("arguments have changed")
+    gate.open()
+
+    retry.result()
+    assert "] try 1" in retry.log
+    assert proxy.seen("POST", "/jobs$")[1:] == []
+
+
 def test_a_retry_uses_the_result_of_a_job_that_succeeded(orphan, start_deferred, gate, cluster, namespace):
     arguments = {"script": "echo 42 > /airflow/xcom/return.json", "env_vars": gate.env, "do_xcom_push": True}
     first = orphan(**arguments)
@@ -88,16 +100,14 @@ def test_a_retry_replaces_a_failed_job(start_deferred, cluster, namespace):
 
 
 @pytest.mark.parametrize(
-    ("ti", "script", "why"),
-    [(CLEARED, FOREVER, "was cleared"), (RETRY, f"{FOREVER};", "spec differs"), (FIRST, FOREVER, "same id")],
-    ids=["clear", "other spec", "DAG run made again"],
+    ("ti", "why"), [(CLEARED, "was cleared"), (FIRST, "same id")], ids=["clear", "DAG run made again"]
 )
 def test_the_old_job_and_its_pods_go_before_the_new_one_comes(
-    orphan, start_deferred, cluster, namespace, ti, script, why
+    orphan, start_deferred, cluster, namespace, ti, why
 ):
     first = orphan(FOREVER)
     old_pod = running_pods(cluster, namespace, 1)[0]["metadata"]["uid"]
-    second = start_deferred(script, ti)
+    second = start_deferred(FOREVER, ti)
     second.job_name()
 
     assert why in second.log
