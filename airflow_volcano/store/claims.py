@@ -8,6 +8,9 @@ instance gets a random salt at its first try, and keeps it where a retry and a c
 - From 3.4 on a clear empties the store, so the salt is the installation's, from a single Variable. Only runs
   that were due before that was made need Variables of their own.
 
+A later try that finds no record can't see whether release 0.1 ran the first one, with a key that has no salt.
+So it gets a salt only if its run was due well after the installation's Variable was made.
+
 Neither a trigger nor another task can read the store. For them, each try repeats its claim in an XCom.
 """
 
@@ -29,8 +32,8 @@ from airflow_volcano.spec.names import digest
 KEY = "volcano_claim"
 #: Every pod carries them in an annotation.
 MOST_TRIES = 50
-#: A run that was due this shortly before the installation got its salt is taken to have begun after that.
-LATE_START_SECONDS = 3600
+#: How long before and after an installation's first task both releases may have been running tasks.
+ROLLOUT_SECONDS = 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +46,7 @@ class Claim:
 
 @dataclass(frozen=True, slots=True)
 class Installation:
-    """The salt of all runs that were due after `since`."""
+    """An Airflow's own salt, and when it first ran a task that knows of salts."""
 
     salt: str
     since: float
@@ -53,10 +56,10 @@ class Installation:
         """A restored copy has another address, and so makes its own."""
         key = f"volcano_installation_{digest(compat.conf.get('api', 'base_url', fallback=''))}"
         if (text := read_variable(key)) is None:
-            fresh = msgspec.json.encode(cls(_new_salt(), time.time() - LATE_START_SECONDS)).decode()
+            fresh = msgspec.json.encode(cls(_new_salt(), time.time())).decode()
             write_variable(key, fresh, "Keeps this Airflow's Volcano jobs and checkpoints apart. Keep it.")
-            # Of the tasks that got here together, the last to write wins.
-            time.sleep(2)
+            # Of the tasks that got here together, the last to write wins. Only a shared salt has to agree.
+            time.sleep(2 if compat.CLEARS_EMPTY_THE_STORE else 0)
             text = read_variable(key) or fresh
         return msgspec.json.decode(text, type=cls)
 
@@ -64,7 +67,7 @@ class Installation:
 def stake(context: Any, identity: Identity, *, is_first_job: bool) -> Identity:
     """Put this try on record, before it creates anything. Raises if Airflow can't be read or written."""
     variable, is_new = f"{KEY}_{identity.key}", identity.try_number == 1 and is_first_job
-    claim, store = _find(context, identity, variable, is_new=is_new)
+    claim, store = find_claim(context, identity, variable, is_new=is_new)
     if identity.mark in (marks := claim.tries.split()):
         return replace(identity, **asdict(claim))
     claim = replace(claim, tries=" ".join([*marks, identity.mark][-MOST_TRIES:]))
@@ -79,22 +82,23 @@ def stake(context: Any, identity: Identity, *, is_first_job: bool) -> Identity:
     return identity
 
 
-def _find(context: Any, identity: Identity, variable: str, *, is_new: bool) -> tuple[Claim, Any]:
+def find_claim(context: Any, identity: Identity, variable: str, *, is_new: bool) -> tuple[Claim, Any]:
     """The claim so far, and the task state store if that is where it belongs."""
     store = compat.state_store(context)
     if store and (stored := store.get(KEY)):
         return msgspec.convert(stored, Claim), store
     if not (store and is_new) and (text := read_variable(variable)):
         return msgspec.json.decode(text, type=Claim), None
+    installation, run = Installation.here(), context["dag_run"]
+    due = (getattr(run, "run_after", None) or run.logical_date).timestamp() - installation.since
+    is_salted = is_new or due > ROLLOUT_SECONDS
     if store and compat.CLEARS_EMPTY_THE_STORE:
-        installation = Installation.here()
-        if context["dag_run"].run_after.timestamp() < installation.since:
-            # After a clear, a backfill would look like a task instance from before the upgrade.
-            store = None
-        elif is_new or identity.max_tries != context["task"].retries:
+        was_cleared = identity.max_tries != context["task"].retries
+        if due > -ROLLOUT_SECONDS and (is_salted or was_cleared):
             return Claim(installation.salt), store
-    # With no record, an earlier try or job was an earlier release's, and its key has no salt.
-    return Claim(_new_salt() if is_new else ""), store
+        # After a clear, this claim could not be worked out again.
+        store = None
+    return Claim(_new_salt() if is_salted else ""), store
 
 
 def read_claim(ids: dict[str, Any]) -> Identity | None:
