@@ -181,7 +181,7 @@ def _decide_by_task(
             return _past_age(age, scope, ruling.why)
         case Disposition.UNPROVEN if not idle and identity.instance == "default":
             return "left", f"{ruling.why} It may be another Airflow's, and it has not ended."
-        case Disposition.UNPROVEN if identity.salt and not scope.include_unowned:
+        case Disposition.UNPROVEN if not scope.include_unowned:
             return (
                 "left",
                 f"{ruling.why} It may be another Airflow's, so it goes only with --include-unowned.",

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from airflow_volcano.cluster.client import Client, Obj
+from airflow_volcano.cluster.discovery import is_installed
 from airflow_volcano.cluster.resources import JOBS, POD_GROUPS, Resource
 from airflow_volcano.cluster.shared import SharedClient
 from airflow_volcano.errors import ForbiddenError, NotInstalledError, VolcanoError
@@ -37,7 +38,7 @@ async def take_inventory(client: Client, namespace: str | None, instance: str, e
             if resource == JOBS:
                 raise
             # RBAC answers before the server looks whether it has the kind at all.
-            if isinstance(error, ForbiddenError) and await _served(client, resource):
+            if isinstance(error, ForbiddenError) and await is_installed(client, resource):
                 emit(warning(f"Listing {resource} is forbidden, so none of them is swept."))
     groups = await client.list(POD_GROUPS, namespace)
     inventory = Inventory(instance, time.time(), jobs, groups, await live_pods(client, namespace))
@@ -118,18 +119,3 @@ async def _owner(client: Client, namespace: str, reference: Obj) -> Obj | Unknow
     except (ForbiddenError, NotInstalledError):
         return Unknown(f"That takes the right to get {Resource.of(reference)}, and a server that has them.")
     return raw if raw and raw["metadata"]["uid"] == reference["uid"] else None
-
-
-async def _served(client: Client, resource: Resource) -> bool:
-    """Everybody may read an API group's own page."""
-    try:
-        page = await client.request("GET", _GroupPage(resource.api_version, resource.kind), None)
-    except NotInstalledError:
-        return False
-    # Products share groups: Kubeflow's notebooks are in that of its jobs.
-    return any(served["name"] == resource.plural for served in page["resources"])
-
-
-class _GroupPage(Resource):
-    def path(self, *_: str | None, **__: str | None) -> str:
-        return f"/apis/{self.api_version}"

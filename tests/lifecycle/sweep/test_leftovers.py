@@ -83,7 +83,7 @@ def test_a_job_whose_task_is_missing_may_be_another_airflows():
     flag, ended = {"include_unowned": True}, [job("Failed")]
     assert actions(DELETED, HOUR, jobs=ended) == actions(DELETED, scope=flag, jobs=ended) == ["left j"]
     assert actions(DELETED, HOUR, flag, jobs=ended) == ["would delete j"]
-    assert actions(DELETED, HOUR, jobs=[job("Failed", replace(TASK, salt=""))]) == ["would delete j"]
+    assert actions(DELETED, HOUR, jobs=[job("Failed", replace(TASK, salt=""))]) == ["left j"]
 
 
 def test_work_whose_task_is_missing_goes_only_if_this_airflow_has_a_name():
