@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from datetime import timedelta
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow_volcano import compat
 from airflow_volcano.cluster.resources import JOB_TEMPLATES, QUEUES, Resource
@@ -37,9 +37,6 @@ from airflow_volcano.task.arguments.pod_mutation import run_site_hook
 from airflow_volcano.task.connection import Target, setting
 from airflow_volcano.task.lookup import Lookup
 from airflow_volcano.task.rules import rules_to_watch
-
-if TYPE_CHECKING:
-    pass
 
 Obj = dict[str, Any]
 

@@ -108,7 +108,7 @@ class PodSettingsOperator(VolcanoBaseOperator):
         render = partial(super().render_template, context=context, jinja_env=jinja_env, seen_oids=seen_oids)
         if id(content) in (seen_oids or ()):
             return content
-        if isinstance(content, dict) and content is getattr(self, "env_vars", None):
+        if content is getattr(self, "env_vars", None) and isinstance(content, dict):
             return {render(name): render(value) for name, value in content.items()}
         if is_secret(content):
             # Tasks share it, through default_args.

@@ -12,7 +12,7 @@ from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle, is_cluster_wide
 from airflow_volcano.spec.names import MIN_NAME, digest, is_dns_label, label_value, suffixed
 from airflow_volcano.spec.quoting import quoted, whole
-from airflow_volcano.spec.references import where_hinted, where_spelt
+from airflow_volcano.spec.references import where_hinted, where_referenced
 
 PREFIX = "airflow-volcano/"
 MANAGED_BY = "app.kubernetes.io/managed-by"
@@ -252,7 +252,7 @@ def _choose_name(
     written = str(metadata.get("name", ""))
     wanted = str(given or written)
     notes = []
-    if unique is None and wanted and (place := where_spelt(bundle, wanted)):
+    if unique is None and wanted and (place := where_referenced(bundle, wanted)):
         unique = False
         notes.append(
             f"The job keeps the name {wanted}, because something may find it by that name: see {place}. "
@@ -268,7 +268,7 @@ def _choose_name(
     else:
         stem = wanted or str(metadata.get("generateName", "")) or identity.task_id
         name = suffixed(stem, identity.name_seed(number), room)
-    if written and name != written and (place := where_spelt(bundle, written)):
+    if written and name != written and (place := where_referenced(bundle, written)):
         notes.append(f"The job is called {name}, but {place} still spells {written} and will not find it.")
     elif unique is None and wanted and name != wanted and (place := where_hinted(bundle, wanted)):
         notes.append(

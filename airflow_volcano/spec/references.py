@@ -15,20 +15,20 @@ Path = tuple[str | int, ...]
 _VARIABLE = re.compile(r"\$(?:\(\w+\)|\{\w+\}|\w+)")
 
 
-def where_spelt(bundle: Bundle, name: str) -> str | None:
+def where_referenced(bundle: Bundle, name: str) -> str | None:
     """A place in the manifest that would break if the job were called anything but `name`."""
     pattern, spell_out = _references(name, bundle), _expander(name, bundle.job)
     for document, path, text in _places(bundle):
         field, is_job = path[-1], document is bundle.job
         if text == name:
             selects = str(field).endswith("job-name") and "metadata" not in path
-            spelt = selects or field == "subdomain" or not (is_job or {"labels", "annotations"} & {*path})
+            refers = selects or field == "subdomain" or not (is_job or {"labels", "annotations"} & {*path})
         elif (document["kind"], path) == ("ConfigMap", ("metadata", "name")) and text.endswith(f"-{name}"):
             # A vendor's controller picks out both by a label, and pairs them by the name.
-            spelt = bool(_labels(document) & _labels(bundle.job) or pattern.search(text))
+            refers = bool(_labels(document) & _labels(bundle.job) or pattern.search(text))
         else:
-            spelt = name in (expanded := spell_out(text)) and bool(pattern.search(expanded))
-        if spelt:
+            refers = name in (expanded := spell_out(text)) and bool(pattern.search(expanded))
+        if refers:
             return _describe(bundle, document, path)
     return None
 

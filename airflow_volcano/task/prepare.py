@@ -1,4 +1,4 @@
-"""From an operator's arguments to the job that it submits, and the rules by which that is followed."""
+"""From an operator's arguments to the job that it submits."""
 
 from __future__ import annotations
 
