@@ -49,7 +49,9 @@ def test_generic_code_names_no_kind():
         if not SPECIFIC.match(str(path.relative_to(PACKAGE)))
         for word in named.findall(path.read_text())
     }
-    assert found == {"lifecycle/run/pod_group.py: kinds.podgroup.job import"}
+    # A bare PodGroup is no kind of job. Only what makes one, or cleans up after one, may know of it.
+    about_groups = re.compile(r"(.*/pod_group|task/orphans|lifecycle/sweep/\w+)\.py: kinds\.podgroup\.")
+    assert [each for each in found if not about_groups.match(each)] == []
 
 
 @pytest.fixture(params=["vcjob", "rayjob", "trainjob"])
