@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from airflow_volcano.errors import SpecError
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import job_shape
 from airflow_volcano.spec.identity import forget_earlier_stamp
 from airflow_volcano.spec.parse.merge import merge
 from airflow_volcano.spec.pods import checks as pod_checks
-from airflow_volcano.spec.schema.shape import Findings, conform
+from airflow_volcano.spec.schema.shape import Findings, conform, raise_for
 
 
 def source_problems(given: Collection[str], building: Collection[str], needed: str) -> Iterator[str]:
@@ -46,11 +45,6 @@ def tag(holder: Obj, metadata: Mapping[str, Mapping[str, str]]) -> None:
     for field, pairs in metadata.items():
         if pairs:
             holder.setdefault("metadata", {}).setdefault(field, {}).update(pairs)
-
-
-def raise_for(findings: Findings) -> None:
-    if findings.problems:
-        raise SpecError(*dict.fromkeys(findings.problems))
 
 
 def is_volcano(scheduler_name: str | None) -> bool:

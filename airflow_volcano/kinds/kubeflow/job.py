@@ -14,10 +14,10 @@ from airflow_volcano.kinds.pods import Pod, seconds
 from airflow_volcano.kinds.roster import Member, Roster
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle
-from airflow_volcano.spec.compose import overridden, raise_for, shaped
+from airflow_volcano.spec.compose import overridden, shaped
 from airflow_volcano.spec.names import MAX_NAME
 from airflow_volcano.spec.request import Cluster, JobRequest, Placement, refuse_arguments
-from airflow_volcano.spec.schema.shape import Findings
+from airflow_volcano.spec.schema.shape import Findings, raise_for
 
 #: Which pods of the leading role must succeed for the job to.
 Goal = Literal["first", "any", "all"]

@@ -11,12 +11,11 @@ from typing import Any
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.compose import raise_for
 from airflow_volcano.spec.parse.scalars import as_integer, as_text
 from airflow_volcano.spec.quoting import listed, quoted, whole
 from airflow_volcano.spec.request import JobRequest, count_problems
 from airflow_volcano.spec.roles import BASE_CONTAINER, Role, pod_template
-from airflow_volcano.spec.schema.shape import Findings
+from airflow_volcano.spec.schema.shape import Findings, raise_for
 
 _POD_ARGUMENTS = ("image", "env_vars", "container_resources", "pod_template")
 BUILD_ARGUMENTS = (

@@ -16,12 +16,12 @@ from airflow_volcano.kinds.rayjob.build import (
 from airflow_volcano.kinds.rayjob.shape import SPEC
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle
-from airflow_volcano.spec.compose import overridden, raise_for, shaped, source_problems, tag
+from airflow_volcano.spec.compose import overridden, shaped, source_problems, tag
 from airflow_volcano.spec.identity import CONTAINERS, PREFIX
 from airflow_volcano.spec.pods import checks as pod_checks
 from airflow_volcano.spec.quoting import quoted
 from airflow_volcano.spec.request import Placement, is_settled
-from airflow_volcano.spec.schema.shape import Findings
+from airflow_volcano.spec.schema.shape import Findings, raise_for
 
 API_VERSION, KIND = "ray.io/v1", "RayJob"
 #: KubeRay has no label that names the job on the cluster's pods as well as on the submitter.

@@ -15,14 +15,14 @@ from airflow_volcano.kinds.spark.sizes import (
 )
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle
-from airflow_volcano.spec.compose import overridden, raise_for, shaped, tag
+from airflow_volcano.spec.compose import overridden, shaped, tag
 from airflow_volcano.spec.identity import CONTAINERS, HELPERS
 from airflow_volcano.spec.pods import checks as pod_checks
 from airflow_volcano.spec.quoting import quoted
 from airflow_volcano.spec.request import JobRequest, Placement
 from airflow_volcano.spec.schema.core import CONTAINER, POD, POD_TEMPLATE
 from airflow_volcano.spec.schema.language import TEXT_MAP, WORDS, MapOf, each, fields, some
-from airflow_volcano.spec.schema.shape import Findings
+from airflow_volcano.spec.schema.shape import Findings, raise_for
 
 API_VERSION, KIND = "sparkoperator.k8s.io/v1beta2", "SparkApplication"
 _GROUP_NAME = "scheduling.k8s.io/group-name"

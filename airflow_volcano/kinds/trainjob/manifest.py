@@ -18,7 +18,7 @@ from airflow_volcano.kinds.trainjob.shape import (
 )
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle, is_cluster_wide
-from airflow_volcano.spec.compose import overridden, raise_for, shaped, source_problems, tag
+from airflow_volcano.spec.compose import overridden, shaped, source_problems, tag
 from airflow_volcano.spec.identity import CONTAINERS, PREFIX
 from airflow_volcano.spec.names import MAX_NAME
 from airflow_volcano.spec.parse.scalars import as_integer, words
@@ -33,7 +33,7 @@ from airflow_volcano.spec.request import (
 )
 from airflow_volcano.spec.roles import BASE_CONTAINER, pod_template
 from airflow_volcano.spec.schema.companions import Companion
-from airflow_volcano.spec.schema.shape import Findings
+from airflow_volcano.spec.schema.shape import Findings, raise_for
 
 API_VERSION, KIND = "trainer.kubeflow.org/v1alpha1", "TrainJob"
 BUILD_ARGUMENTS = ("runtime", "runtime_kind", "num_nodes", "num_proc_per_node", *POD_ARGUMENTS)

@@ -14,10 +14,9 @@ from airflow_volcano.kinds.vcjob.frameworks import FRAMEWORKS, rendezvous_proble
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.accelerators import Accelerators
 from airflow_volcano.spec.bundle import Bundle
-from airflow_volcano.spec.compose import raise_for
 from airflow_volcano.spec.quantities import parse_duration
 from airflow_volcano.spec.request import Cluster, JobRequest
-from airflow_volcano.spec.schema.shape import Findings
+from airflow_volcano.spec.schema.shape import Findings, raise_for
 
 DEFAULT_MAX_RETRY = 3
 #: Removes a finished job whose task never came back for it. Long, since the verdict goes with the job.

@@ -13,14 +13,13 @@ from typing import Any
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.compose import raise_for
 from airflow_volcano.spec.names import digest
 from airflow_volcano.spec.parse.scalars import model_fields, normalise
 from airflow_volcano.spec.pods import checks as pod_checks
 from airflow_volcano.spec.quoting import whole
 from airflow_volcano.spec.schema.core import CONTAINER, POD, POD_TEMPLATE
 from airflow_volcano.spec.schema.language import MapOf, entry_of, field_of
-from airflow_volcano.spec.schema.shape import Findings, conform
+from airflow_volcano.spec.schema.shape import Findings, conform, raise_for
 
 #: Each argument's field in the pod's spec.
 _POD_FIELDS = {

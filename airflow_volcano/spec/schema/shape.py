@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
+from airflow_volcano.errors import SpecError
 from airflow_volcano.spec.quoting import quoted, whole
 from airflow_volcano.spec.schema.core import METADATA, POD, POD_TEMPLATE, RESOURCES
 from airflow_volcano.spec.schema.language import MapOf, Octal, Partial, field_of, fields
@@ -34,6 +35,11 @@ class Findings:
     def refuse(self, path: str, cause: str) -> None:
         self.problems.append(f"{path}: {cause}")
         self.removed.append(path)
+
+
+def raise_for(findings: Findings) -> None:
+    if findings.problems:
+        raise SpecError(*dict.fromkeys(findings.problems))
 
 
 def conform(value: Any, shape: Any, path: str, findings: Findings) -> Any:
