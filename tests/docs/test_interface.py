@@ -4,8 +4,10 @@ import argparse
 import importlib
 import inspect
 import json
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import airflow_volcano
@@ -110,3 +112,10 @@ def test_the_providers_info_names_every_public_module_and_the_changelog_its_vers
     assert public <= listed
     assert all(map(importlib.util.find_spec, listed))
     assert f"\n## {info['versions'][0]}\n" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+
+
+def test_one_name_means_one_class():
+    texts = (path.read_text() for path in Path(airflow_volcano.__file__).parent.rglob("*.py"))
+    names = Counter(name for text in texts for name in re.findall(r"^class (\w+)", text, re.MULTILINE))
+    assert names["Driver"]
+    assert [name for name, count in names.items() if count > 1] == []
