@@ -52,9 +52,10 @@ class Installation:
     since: float
 
     @classmethod
-    def here(cls) -> Installation:
-        """A restored copy has another address, and so makes its own."""
-        key = f"volcano_installation_{digest(compat.conf.get('api', 'base_url', fallback=''))}"
+    def here(cls, team: str | None = None) -> Installation:
+        """A restored copy has another address, and makes its own. So does a team: it can't read another's."""
+        address = compat.conf.get("api", "base_url", fallback="")
+        key = f"volcano_installation_{digest(address, *filter(None, [team]))}"
         if (text := read_variable(key)) is None:
             fresh = msgspec.json.encode(cls(_new_salt(), time.time())).decode()
             write_variable(key, fresh, "Keeps this Airflow's Volcano jobs and checkpoints apart. Keep it.")
@@ -89,7 +90,8 @@ def find_claim(context: Any, identity: Identity, variable: str, *, is_new: bool)
         return msgspec.convert(stored, Claim), store
     if not (store and is_new) and (text := read_variable(variable)):
         return msgspec.json.decode(text, type=Claim), None
-    installation, run = Installation.here(), context["dag_run"]
+    run = context["dag_run"]
+    installation = Installation.here(getattr(run, "team_name", None))
     due = (getattr(run, "run_after", None) or run.logical_date).timestamp() - installation.since
     is_salted = is_new or due > ROLLOUT_SECONDS
     if store and compat.CLEARS_EMPTY_THE_STORE:

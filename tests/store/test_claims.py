@@ -58,3 +58,9 @@ def test_after_a_first_try_with_no_record_there_is_a_salt_unless_the_old_release
     salt = salt_of(RETRY, due)
     assert bool(salt) == (due == LATER)
     assert salt_of(CLEARED, due) == salt
+
+
+def test_each_team_has_its_own_variable(script, monkeypatch):
+    """A task that can't see another team's Variable would write over it."""
+    monkeypatch.setattr(compat, "CLEARS_EMPTY_THE_STORE", False)
+    assert Installation.here("vision") == Installation.here("vision") != Installation.here("speech")
