@@ -37,6 +37,15 @@ def test_waiting_raises_the_report_and_changes_nothing(hook, cluster, namespace,
     assert {request.method for request in proxy.requests} == {"GET"}
 
 
+def test_waiting_heeds_the_settings(hook, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__VOLCANO__FAULT_GRACE_SECONDS", "0")
+    manifest = vcjob(role("worker", "true"))
+    container = manifest["spec"]["tasks"][0]["template"]["spec"]["containers"][0]
+    container["envFrom"] = [{"secretRef": {"name": "missing"}}]
+    with pytest.raises(JobFailedError, match="config-missing"):
+        hook.wait_for_job(hook.submit_job(manifest)["metadata"]["name"], timeout=60)
+
+
 def test_suspend_and_resume(hook, cluster, namespace):
     name = hook.submit_job(vcjob(role("worker", FOREVER)))["metadata"]["name"]
     running_pods(cluster, namespace, 1)
