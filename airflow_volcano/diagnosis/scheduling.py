@@ -165,6 +165,9 @@ def _unexplained(snapshot: Snapshot, cluster: ClusterState, pod: Pod, pods: str)
         f"Check that some node offers each resource, and that queue {job.queue} has not used up its "
         "fair share of a busy cluster."
     )
+    # With the preempt action on, Volcano says this even of a pod that its own peers keep off every node.
+    if "can possibly be assigned" in pod.unschedulable:
+        remedy += " Anti-affinity or a host port may also leave too few nodes for the whole gang."
     if "predicates failed in allocate" in pod.unschedulable:
         remedy = (
             "Volcano 1.8.0 doesn't say which check a node failed. Compare the nodes' taints and labels "

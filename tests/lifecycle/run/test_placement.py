@@ -93,7 +93,7 @@ def test_a_built_gang_that_requests_nothing_and_needs_one_node_more_does_not_sta
     pod = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}}
     replicas = len(cluster.list("nodes")) + 1
     task = start_deferred("true", replicas=replicas, pod_template=pod)
-    task.wait_for("anti-affinity")
+    task.wait_for(lambda: "anti-affinity" in task.log.lower())
     assert [pod["spec"].get("nodeName") for pod in cluster.list("pods", namespace)] == [None] * replicas
     task.kill()
 
