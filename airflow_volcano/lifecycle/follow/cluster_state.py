@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -9,10 +10,12 @@ from typing import Any, TypeVar
 from airflow_volcano.cluster.resources import NODES, POD_GROUPS, PRIORITY_CLASSES, QUOTAS, Resource
 from airflow_volcano.cluster.shared import SharedClient
 from airflow_volcano.diagnosis.evidence import ClusterState, NodeState, PodGroup, Quota
-from airflow_volcano.errors import VolcanoError
+from airflow_volcano.errors import ForbiddenError, VolcanoError
 
 T = TypeVar("T")
 FRESH_SECONDS = 10
+
+logger = logging.getLogger(__name__)
 
 
 async def read_cluster_state(client: SharedClient, namespace: str) -> ClusterState:
@@ -21,7 +24,8 @@ async def read_cluster_state(client: SharedClient, namespace: str) -> ClusterSta
     ) -> list[T] | None:
         try:
             return [of(raw) async for page in client.pages(resource, where) for raw in page["items"] or ()]
-        except VolcanoError:
+        except VolcanoError as error:
+            _log_unread(resource, error)
             return None
 
     async def read_all() -> ClusterState:
@@ -40,12 +44,20 @@ async def read_priorities(client: SharedClient, names: Collection[str]) -> dict[
     """The values of PriorityClasses, and the cluster's default under "". None if they can't be read."""
     if not names:
         return {}
-    with suppress(VolcanoError):
-        return _priorities(await client.list(PRIORITY_CLASSES, None))
-    # The right to get them is enough, save to find the default.
-    with suppress(VolcanoError):
+    try:
+        with suppress(ForbiddenError):
+            return _priorities(await client.list(PRIORITY_CLASSES, None))
+        # The right to get them is enough, save to find the default.
         return _priorities([await client.get(PRIORITY_CLASSES, None, name) for name in names])
-    return None
+    except VolcanoError as error:
+        _log_unread(PRIORITY_CLASSES, error)
+        return None
+
+
+def _log_unread(resource: Resource, error: VolcanoError) -> None:
+    # The client logs a missing right itself, and only once.
+    if not isinstance(error, ForbiddenError):
+        logger.warning("The cluster's %s could not be read. %s", resource, error)
 
 
 def _priorities(classes: Collection[Mapping[str, Any] | None]) -> dict[str, int]:

@@ -21,7 +21,7 @@ from airflow_volcano.lifecycle.follow.recorder import Recorder
 from airflow_volcano.lifecycle.jobs import request_change
 from airflow_volcano.lifecycle.logs.job_logs import JobLogs
 from airflow_volcano.lifecycle.polling import rounds
-from airflow_volcano.lifecycle.records import Emit, JobRef, Rules, warning
+from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Rules, warning
 
 #: How long the pods of a stopped job may take to end. Kubernetes' default grace is 30 s.
 SHUTDOWN_SECONDS = 35
@@ -96,8 +96,9 @@ class Conclusion:
                 await delete_job(self.client, self.ref)
             elif not job.destination():
                 await request_change(self.client, self.ref, job.stop(succeeded=verdict.succeeded))
-        except VolcanoError:
-            return False  # The cleanup tries again, and says so if it can't.
+        except VolcanoError as error:
+            self.emit(Note(f"Job {self.ref} could not be stopped yet. The cleanup tries again. {error}"))
+            return False
         return not job.restarting or not replaceable
 
     async def _note_on_kept_job(self, verdict: Verdict, snapshot: Snapshot, *, stopping: bool) -> None:

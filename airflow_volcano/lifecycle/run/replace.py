@@ -38,14 +38,15 @@ class Replacer(Submitter):
         try:
             await self._avoid_bad_nodes()
             await self._take_from_old_job()
-            with suppress(StuckError):
+            try:
                 await remove(self._client, self._old, self._lost_nodes, self._emit)
+            except StuckError as error:
+                self._emit(warning(f"The new job does not wait for job {self._old}. {error}"))
             ref = await super().run()
             for obj in self._unowned:
                 await set_owner(self._client, obj, ref)
         except VolcanoError:
-            with suppress(VolcanoError):
-                await self._delete_unowned(keep_claims=not self._rules.deletes(succeeded=False))
+            await self._delete_unowned(keep_claims=not self._rules.deletes(succeeded=False))
             raise
         self._unowned = []
         return ref
@@ -55,12 +56,14 @@ class Replacer(Submitter):
 
     async def _delete_unowned(self, *, keep_claims: bool = False) -> None:
         for obj in self._unowned:
+            name = obj["metadata"]["name"]
             if keep_claims and Resource.of(obj) == CLAIMS:
-                self._emit(warning(f"Claim {obj['metadata']['name']} is kept, with no job to own it."))
+                self._emit(warning(f"Claim {name} is kept, with no job to own it."))
                 continue
-            await self._client.delete(
-                Resource.of(obj), self._namespace, obj["metadata"]["name"], obj["metadata"]["uid"]
-            )
+            try:
+                await self._client.delete(Resource.of(obj), self._namespace, name, obj["metadata"]["uid"])
+            except VolcanoError as error:
+                self._emit(warning(f"{obj['kind']} {name} is left with no job to own it: delete it. {error}"))
 
     async def _avoid_bad_nodes(self) -> None:
         if not self.avoided:

@@ -126,3 +126,17 @@ def test_a_new_job_that_is_refused_keeps_the_claim_and_the_summary(
     assert faults(task)[0][0] == "preempted"
     [claim] = cluster.list("persistentvolumeclaims", namespace)
     assert f"Claim {claim['metadata']['name']} is kept" in task.log
+
+
+def test_a_claim_that_outlives_a_refused_job_is_named(
+    start_deferred, with_data, sandbox, cluster, namespace, proxy
+):
+    task = start_deferred(manifest=with_data, max_recoveries=1, on_finish_action="delete_job")
+    task.wait_for("] run 0")
+    proxy.answer(403, method="POST", path="/jobs$")
+    proxy.answer(403, method="DELETE", path="/persistentvolumeclaims/")
+    sandbox.preempt(f"{task.job_name()}-worker-0", namespace)
+    task.failure()
+    [claim] = cluster.list("persistentvolumeclaims", namespace)
+    assert f"{claim['metadata']['name']} is left with no job to own it" in task.log
+    assert len(data_in(cluster, namespace)) == 1
