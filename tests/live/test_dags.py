@@ -127,11 +127,13 @@ def test_a_kubernetes_connection_with_extras_works_alike_in_both_modes(scene, de
     assert scene.proxy.token not in scene.logged("] all done")
 
 
-def test_a_kubeconfig_that_the_triggerer_lacks_is_named_and_the_job_removed(scene):
+def test_a_kubeconfig_that_the_triggerer_lacks_is_named_and_a_worker_follows(scene):
     """S35."""
     shutil.copy(scene.proxy.kubeconfig, scene.rest.airflow.home / "worker/only-here")
     scene.start(deferrable=True, extra={"kube_config_path": "~/only-here"})
-    scene.ends("failed")
+    scene.until(lambda: scene.status.state == "deferred")
+    scene.release()
+    scene.ends("success")
     assert len(scene.jobs) == 1
     assert "triggerer" in scene.logged("~/only-here does not exist").rpartition("does not exist")[2]
 

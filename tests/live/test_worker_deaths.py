@@ -2,6 +2,7 @@
 
 import signal
 
+import psutil
 import pytest
 
 from tests.live.rig import AIRFLOW
@@ -140,6 +141,21 @@ def test_an_eviction_leaves_the_job_to_the_retry(scene):
     scene.followed()
     scene.signal_worker(signal.SIGTERM)
     scene.followed(attempt=2)
+    scene.release()
+    ran_once(scene)
+
+
+def test_a_worker_that_airflow_took_for_dead_leaves_the_job_to_the_retry(scene):
+    scene.start(deferrable=False, retries=1)
+    scene.followed()
+    task = psutil.Process(scene.status.pid)
+    # Its parent sends the heartbeats.
+    (supervisor := task.parent()).suspend()
+    try:
+        scene.followed(attempt=2)
+    finally:
+        supervisor.resume()
+    eventually(lambda: not task.is_running() or task.status() == psutil.STATUS_ZOMBIE)
     scene.release()
     ran_once(scene)
 
