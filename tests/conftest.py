@@ -64,6 +64,12 @@ def _own_log_level():
     os.environ.pop("AIRFLOW__LOGGING__LOGGING_LEVEL", None)
 
 
+@pytest.fixture(autouse=True)
+def _no_options_for_inner_pytests(monkeypatch):
+    """Some tests run a pytest of their own, which doesn't know the options that CI sets."""
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
+
+
 @pytest.fixture(scope="session")
 def cluster(pytestconfig, tmp_path_factory):
     with ExitStack() as stack:

@@ -162,11 +162,10 @@ def test_the_sweep_takes_airflows_word_in_a_task_and_on_the_command_line(
         for task in ("patient", "eager")
     )
     assert patient == dict.fromkeys([early, "forgotten", "idle", "stranger"], "left")
-    assert eager == {**dict.fromkeys([early, "forgotten", "idle"], "deleted"), "stranger": "left"}
+    assert eager == {early: "deleted", **dict.fromkeys(["forgotten", "idle", "stranger"], "left")}
 
-    plant(pod_group, "idle", "default", "10m")
-    await_phase(cluster, "podgroups", "idle", namespace, "Inqueue")
     command = [Path(sys.executable).with_name("airflow-volcano"), "sweep", "--older-than", "0", "--delete"]
+    command.append("--include-unowned")
     env = {**os.environ, "AIRFLOW_HOME": str(runner.dags.parent)}
     said = subprocess.check_output(command, env=env, text=True)
     assert f"deleted: Job {namespace}/{late}, holding nothing" in said

@@ -137,7 +137,7 @@ def test_the_fixture_gives_a_users_test_a_connection_and_loads_nothing_until_the
         "    pathlib.Path('seen').write_text(pathlib.Path(extra['kube_config_path']).read_text())\n"
     )
     # The plugin is found by its entry point's name, and the other installed plugins stay out of it.
-    environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
+    environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-m", "pytest", "-p", "volcano_sandbox"]
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert "2 passed" in result.stdout, result.stdout + result.stderr
