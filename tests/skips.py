@@ -20,6 +20,7 @@ EXPECTED = {
     # The test is for another Airflow.
     r"^the form of Airflow 2": AIRFLOW >= (3, 0),
     r"^The tab's test follows the link too": AIRFLOW >= (3, 1),
+    r"^This Airflow takes an event at any time": AIRFLOW >= (3, 4),
     r"Airflow 3\.4": AIRFLOW < (3, 4),
     r"Airflow|airflow\.providers\.common\.compat\.sdk|^older pod operators": AIRFLOW < (3, 3),
 }

@@ -25,7 +25,7 @@ def of_the_sandbox():
 
 
 def of_spark_and_kubeflow():
-    more = [kind for kind in KINDS if kind.custom and kind not in kinds.KINDS]
+    more = [kind for kind in KINDS if kind.group in ("kubeflow.org", "sparkoperator.k8s.io")]
     return _upstream("more") if UPSTREAM else [_small(kind) for kind in more]
 
 
@@ -49,11 +49,15 @@ def _small(kind):
     schema = _TYPES[dict]
     if kind is kinds.JOB:
         schema = {"type": "object", "properties": {"spec": _schema(shapes.SPECS[kind]), "status": schema}}
+        task = schema["properties"]["spec"]["properties"]["tasks"]["items"]["properties"]
+        task["replicas"] = {"type": "integer", "minimum": 0}
+        task["name"] = {"type": "string", "pattern": "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"}
     version = {"name": kind.version, "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": str(kind)},
+        # Spark's group ends in k8s.io, which takes this.
+        "metadata": {"name": str(kind), "annotations": {"api-approved.kubernetes.io": "unapproved"}},
         "spec": {
             "group": kind.group,
             "names": {"kind": kind.name, "plural": kind.plural, "shortNames": kind.short.split()},
