@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn
 
 from airflow_volcano import compat
 from airflow_volcano.errors import SpecError
 from airflow_volcano.operators.driven import DrivenOperator
 from airflow_volcano.operators.failures import VolcanoJobFailed, airflow_errors
-from airflow_volcano.task.arguments.options import check_options, exit_codes
+from airflow_volcano.task.arguments.options import check_options, exit_codes, own_runner
 from airflow_volcano.task.arguments.pod_mutation import run_site_hook
 from airflow_volcano.task.arguments.templating import TemplatedOperator
 from airflow_volcano.task.results import value as results
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from airflow_volcano.task.driver import Driver
 
 Obj = dict[str, Any]
+Callback = Callable[[Any], object]
 
 
 class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
@@ -79,6 +80,10 @@ class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
         recover_on_exit_code: int | Container[int] | None = None,
         stall_timeout_seconds: float | None = None,
         progress_text: str | None = None,
+        progress_pattern: str | None = None,
+        runner: bool | None = None,
+        on_event_callback: Callback | Sequence[Callback] | None = None,
+        alert_after_seconds: float = 1800,
         do_xcom_push: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -110,6 +115,10 @@ class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
         self.recover_on_exit_code = recover_on_exit_code
         self.stall_timeout_seconds = stall_timeout_seconds
         self.progress_text = progress_text
+        self.progress_pattern = progress_pattern
+        self.runner = own_runner(runner, kwargs.get("default_args") or {})
+        self.on_event_callback = on_event_callback
+        self.alert_after_seconds = alert_after_seconds
         self._rendered_with: Context | None = None
         check_options(self)
 

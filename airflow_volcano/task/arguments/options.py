@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+import inspect
+import math
+import sys
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from airflow_volcano.errors import SpecError
@@ -13,6 +16,9 @@ CHOICES = {
     "on_kill_action": ("delete_job", "keep_job"),
     "on_abort": ("fail", "wait"),
 }
+_INTERVALS = ("poll_interval", "alert_after_seconds")
+#: These may be None.
+_TIMEOUTS = ("schedule_timeout_seconds", "startup_timeout_seconds", "stall_timeout_seconds")
 #: KubernetesPodOperator's words, so that one `default_args` serves both. A kept job holds no live pod.
 _POD_ACTIONS = {
     "delete_pod": "delete_job",
@@ -32,6 +38,15 @@ def exit_codes(given: int | Container[int] | None) -> tuple[int, ...]:
     return tuple(code for code in range(256) if code in codes)
 
 
+def callbacks(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+
+def own_runner(given: Any, default_args: Mapping[str, Any]) -> Any:
+    """Apache Beam's operators take a `runner` too, as text, and often from `default_args`."""
+    return None if isinstance(given, str) and given == default_args.get("runner") else given
+
+
 def check_options(operator: Any) -> None:
     if problems := list(_problems(operator)):
         raise SpecError(*problems)
@@ -41,16 +56,11 @@ def _problems(operator: Any) -> Iterator[str]:
     for name, choices in CHOICES.items():
         if finish_action(value := getattr(operator, name)) not in choices:
             yield f"{name} is {quoted(value)}, but must be one of {', '.join(choices)}."
-    for name in (
-        "poll_interval",
-        "schedule_timeout_seconds",
-        "startup_timeout_seconds",
-        "stall_timeout_seconds",
-    ):
+    for name in (*_INTERVALS, *_TIMEOUTS):
         value = getattr(operator, name)
-        if not (isinstance(value, int | float) and value > 0) and (
-            value is not None or name == "poll_interval"
-        ):
+        longest = math.inf if name in _TIMEOUTS else sys.float_info.max
+        is_valid = isinstance(value, int | float) and 0 < value <= longest
+        if not (is_valid or (value is None and name in _TIMEOUTS)):
             yield f"{name} is {quoted(value)}, but must be a positive number of seconds."
     pods = operator.log_pods
     if pods not in ("auto", "all") and not (
@@ -74,3 +84,16 @@ def _problems(operator: Any) -> Iterator[str]:
         yield f"progress_text is {quoted(text)}, but must be text from one line of the job's output."
     if text is not None and operator.stall_timeout_seconds is None:
         yield "progress_text has no effect without stall_timeout_seconds. Set both, or neither."
+    if not isinstance(operator.runner, bool | None):
+        yield f"runner is {quoted(operator.runner)}, but must be True, False or None."
+    yield from _callback_problems(operator.on_event_callback)
+
+
+def _callback_problems(given: Any) -> Iterator[str]:
+    for callback in callbacks(given):
+        if isinstance(callback, type):
+            yield f"on_event_callback holds the class {callback.__name__}, but needs an instance of it."
+        elif not callable(callback):
+            yield f"on_event_callback holds {quoted(callback)}, but takes a function, a notifier or a list."
+        elif inspect.iscoroutinefunction(callback):
+            yield "on_event_callback holds an async function, but a worker calls it without an event loop."
