@@ -14,6 +14,7 @@ from airflow_volcano.lifecycle.history import Submission
 from airflow_volcano.store.drafts import StoredDraft
 from airflow_volcano.store.pending import TryEnd
 from airflow_volcano.store.records import TryUsage
+from airflow_volcano.telemetry.use import UseTotals
 
 #: DAG, task, queue, GPUs, usual hours, and how often in a hundred tries.
 TASKS = (
@@ -22,6 +23,7 @@ TASKS = (
     ("roles_and_manifests", "mapped", "default", 2, 1, 45),
     ("count_primes", "count", "default", 0, 0.5, 25),
 )
+OWNERS = {"research": "ml-team", "default": "data-team"}
 BAD_NODES = ("gpu-17", "gpu-17", "gpu-17", "gpu-04", "gpu-22")
 
 
@@ -39,6 +41,7 @@ def rows(count: int, days: float) -> Iterator[dict[str, Any]]:
             fault = Fault(code, "infrastructure", node=node, at=at, bad_nodes=(node,))
             history.insert(0, _job(dice, at, gpus, hours / 2, fault))
         draft = StoredDraft(dag_id, task_id, f"made_up_{number}", -1, 1, queue, tuple(history))
+        draft.owner, draft.tags = OWNERS[queue], ("volcano", "training" if gpus > 2 else "batch")
         yield TryUsage.of(draft, TryEnd(end, failed)).row()
 
 
@@ -46,7 +49,10 @@ def _job(dice: random.Random, end: float, gpus: int, hours: float, fault: Fault 
     start, uid = end - dice.uniform(0.5, 1.5) * hours * HOUR, f"{dice.getrandbits(128):032x}"
     submitted, requests = start - dice.expovariate(1 / (20 + 10 * gpus)), {"cpu": 8.0 + 6 * gpus}
     requests["nvidia.com/gpu"] = gpus
-    return Submission(uid, uid, submitted, start, start + 40, end, requests=requests, fault=fault)
+    # The smallest jobs have no runner, so nobody knows whether their GPUs were busy.
+    held = gpus * (end - start)
+    use = UseTotals(gpu_seconds=held, idle_gpu_seconds=held * 2 / gpus) if gpus > 2 else None
+    return Submission(uid, uid, submitted, start, start + 40, end, requests=requests, fault=fault, use=use)
 
 
 if __name__ == "__main__":

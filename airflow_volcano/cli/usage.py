@@ -101,6 +101,7 @@ def _print_table(usage: Usage, rows: Sequence[Any], by: str) -> None:
         headings = (
             "TRIES",
             "GPU-H",
+            "IDLE-H",
             "FAILED",
             "CPU-H",
             "FAILED",
@@ -122,6 +123,7 @@ def _texts(row: Figures) -> tuple[str, ...]:
         verbatim(row.name, 600),
         f"{row.tries:,}",
         f"{row.gpu_hours:,.1f}",
+        _idle_hours(row),
         f"{row.failed_gpu_share:.0%}",
         f"{row.cpu_hours:,.1f}",
         f"{row.failed_cpu_share:.0%}",
@@ -130,6 +132,13 @@ def _texts(row: Figures) -> tuple[str, ...]:
         f"{row.recoveries:,}",
         duration(row.down_seconds),
     )
+
+
+def _idle_hours(row: Figures) -> str:
+    if row.idle_gpu_hours is None:
+        return "unknown" if row.gpu_hours else "-"
+    is_partial = row.measured_gpu_hours < 0.9 * row.gpu_hours
+    return f"{row.idle_gpu_hours:,.1f}" + (f" of {row.measured_gpu_hours:,.1f}" if is_partial else "")
 
 
 def _causes(causes: dict[str, int]) -> str:

@@ -7,7 +7,7 @@ import zlib
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from airflow_volcano.runtime.result import LARGEST_RESULT
+from airflow_volcano.runtime.sending import LARGEST_RESULT
 from airflow_volcano.runtime.values import from_json
 from airflow_volcano.task.results import value as results
 

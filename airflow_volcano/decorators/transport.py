@@ -7,16 +7,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from airflow_volcano.decorators import program
 from airflow_volcano.decorators.include import Archive
 from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.vcjob import manifest as vcjob
 from airflow_volcano.runtime import call as runtime
 from airflow_volcano.runtime import values
+from airflow_volcano.runtime.runner import CALL, PROGRAM
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.limits import message_room
 from airflow_volcano.spec.parse.scalars import as_integer
 from airflow_volcano.spec.request import MESSAGE_PATH
+from airflow_volcano.task import program
 
 #: Each role holds a copy, and etcd stores no object over 1.5 MiB.
 LARGEST_CALL = 1_250_000
@@ -72,7 +73,7 @@ def _as_variable(value: Any) -> str:
 
 def _parts(text: str) -> dict[str, str]:
     starts = range(0, len(text), _PART)
-    return {f"{runtime.CALL}{number}": text[start : start + _PART] for number, start in enumerate(starts)}
+    return {f"{CALL}{number}": text[start : start + _PART] for number, start in enumerate(starts)}
 
 
 def install(job: Obj, call: Call, *, python: Sequence[str], spared: Collection[str]) -> None:
@@ -97,12 +98,12 @@ def install(job: Obj, call: Call, *, python: Sequence[str], spared: Collection[s
 
 def complete(job: Obj, call: Call, *, result: bool) -> None:
     """Once the job is hashed, put in the program, its settings and the whole of the call."""
-    shared = {**_parts(call.sent), program.MODULES: _as_variable(program.modules())}
+    shared = {**_parts(call.sent), PROGRAM: program.packed(for_function=True)}
     leader = vcjob.leader_role(job)
     for task in job["spec"]["tasks"]:
         pod = task["template"]["spec"]
         container = pod["containers"][0]
-        env = [each for each in container.get("env", ()) if not each["name"].startswith(runtime.CALL)]
+        env = [each for each in container.get("env", ()) if not each["name"].startswith(CALL)]
         if env == container.get("env", []):
             continue
         added = {**shared, runtime.MESSAGE_FILE: container.get("terminationMessagePath", MESSAGE_PATH)}
@@ -114,7 +115,7 @@ def complete(job: Obj, call: Call, *, result: bool) -> None:
         grace = as_integer(pod.get("terminationGracePeriodSeconds")) or 0
         if grace > _TORCHRUN_SECONDS and all(variable["name"] != _TORCHRUN_GRACE for variable in env):
             added[_TORCHRUN_GRACE] = str(grace)
-        container["args"], container["env"] = ["-u", "-c", program.LOADER], env + _entries(added)
+        container["args"], container["env"] = ["-u", "-c", program.FUNCTION_LOADER], env + _entries(added)
 
 
 def _entries(variables: Mapping[str, str]) -> list[Obj]:

@@ -38,7 +38,6 @@ class VolcanoFunctionOperator(compat.DecoratedOperator, VolcanoJobOperator):
     """
 
     custom_operator_name = "@task.volcano"
-    sends_own_result = True
     template_fields: Sequence[str] = (
         *compat.DecoratedOperator.template_fields,
         *VolcanoJobOperator.template_fields,

@@ -143,6 +143,8 @@ class Job(ABC):
     recreates_group: ClassVar[bool] = False
     #: Its controller fails it over a deleted pod, and deletes none before that.
     fails_with_deleted_pod: ClassVar[bool] = False
+    #: Its controller leaves a container's command alone, so the runner can be put in front of it.
+    runs_commands_as_given: ClassVar[bool] = False
     #: The phases in which a write to it may make its controller start it twice.
     submitting_phases: ClassVar[tuple[str, ...]] = ()
 

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from airflow_volcano.runtime.frames import PREFIX
 from airflow_volcano.spec.identity import CONTAINERS, HELPERS
+from airflow_volcano.spec.quantities import parse_quantity
 
 MESH_PROXIES = frozenset(
     {"istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane", "envoy-sidecar"}
@@ -20,6 +22,7 @@ KUBELET_LAG_SECONDS = 600
 #: Reasons of a disruption. The last is ours, for a pod whose node did not come back in time.
 BY_KUBELET, BY_SCHEDULER, NODE_LOST = "TerminationByKubelet", "PreemptionByScheduler", "NodeLost"
 _ORDINARY_WAITS = frozenset({"", "ContainerCreating", "PodInitializing"})
+_FRAME = re.compile(rf"{PREFIX}.*\n?")
 
 
 def seconds(timestamp: str | None) -> float | None:
@@ -41,10 +44,12 @@ class Exit:
     def of(cls, state: Mapping[str, Any] | None) -> Exit | None:
         if not (ended := (state or {}).get("terminated")):
             return None
+        code, message = ended.get("exitCode", 0), ended.get("message", "")
         return cls(
-            ended.get("exitCode", 0),
+            code,
             ended.get("reason", ""),
-            ended.get("message", ""),
+            # A failed container's message may be the end of its log.
+            _FRAME.sub("", message) if code else message,
             seconds(ended.get("startedAt")),
             seconds(ended.get("finishedAt")),
         )
@@ -200,6 +205,12 @@ class Pod:
     def work(self) -> tuple[Container, ...]:
         """The containers whose exit codes are the pod's result."""
         return tuple(c for c in self.containers if not (c.init or c.sidecar))
+
+    @property
+    def memory_limit_bytes(self) -> int | None:
+        """Of its first container, which is the one that the runner measures."""
+        limit = next((container.memory_limit for container in self.work), "")
+        return int(parse_quantity(limit)) if limit else None
 
     @property
     def ended(self) -> bool:

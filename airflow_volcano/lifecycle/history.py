@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass, field, replace
+from itertools import dropwhile, pairwise, starmap
 
 import msgspec
 
@@ -19,6 +19,9 @@ from airflow_volcano.diagnosis.wording import duration
 from airflow_volcano.kinds.job import Job, Verdict
 from airflow_volcano.kinds.roster import Member
 from airflow_volcano.spec.accelerators import Accelerators
+from airflow_volcano.telemetry.record import Telemetry
+from airflow_volcano.telemetry.steps import StepSummary
+from airflow_volcano.telemetry.use import UseSummary, UseTotals
 
 ANNOTATION = "history"
 MOST_FAILED_PODS = 20
@@ -80,6 +83,8 @@ class Submission:
     fault: Fault | None = None
     #: None where an earlier release followed the job to its end.
     held: Held | None = None
+    #: What its runners measured.
+    use: UseTotals | None = None
 
     @property
     def had_no_room(self) -> bool:
@@ -126,10 +131,26 @@ class Summary:
     gpu_seconds: float | None = None
     down_seconds: float | None = None
     submissions: tuple[Submission, ...] = ()
+    #: None if the program reported none.
+    progress: StepSummary | None = None
+    lost_steps: int | None = None
+    measured: UseSummary = field(default_factory=UseSummary)
+    #: None if the gang never ran.
+    goodput: float | None = None
 
     @classmethod
-    def of(cls, history: Sequence[Submission], phase: str, queue: str) -> Summary:
+    def of(
+        cls,
+        history: Sequence[Submission],
+        phase: str,
+        queue: str,
+        telemetry: Telemetry | None = None,
+        *,
+        now: float | None = None,
+    ) -> Summary:
+        """`now` stands for the end of a job that goes on."""
         down = sum(down_between(before, after) for before, after in pairwise(history))
+        steps = (telemetry or Telemetry()).steps
         return cls(
             phase=phase,
             queue=queue,
@@ -141,6 +162,10 @@ class Summary:
             gpu_seconds=round(sum(each.gpu_seconds for each in history), 1),
             down_seconds=round(down + sum(each.restart_seconds for each in history), 1),
             submissions=tuple(history),
+            progress=steps.summary,
+            lost_steps=steps.lost_steps,
+            measured=UseSummary.of(each.use for each in history),
+            goodput=_goodput(history, steps.lost_seconds, now),
         )
 
     @property
@@ -195,6 +220,17 @@ def down_between(before: Submission, after: Submission) -> float:
         return at and max(at, (last.at or 0) + (last.down_seconds or 0))
 
     return _between(stopped(before), after.running_at or stopped(after))
+
+
+def _goodput(history: Sequence[Submission], redone_seconds: float, now: float | None) -> float | None:
+    """The share of the time since the gang first ran that was neither down nor spent on steps done again."""
+    jobs = list(dropwhile(lambda each: not each.running_at, history))
+    if not (jobs and (end := jobs[-1].ended_at or now)):
+        return None
+    jobs[-1] = replace(jobs[-1], ended_at=end)
+    down = sum(starmap(down_between, pairwise(jobs))) + sum(each.restart_seconds for each in jobs)
+    whole = _between(jobs[0].running_at, end)
+    return round(max(1 - (down + redone_seconds) / whole, 0), 3) if whole else 1.0
 
 
 def _between(start: float | None, end: float | None) -> float:

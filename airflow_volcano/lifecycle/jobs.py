@@ -56,12 +56,12 @@ async def read_roster(client: Client, ref: JobRef, job: Job) -> Roster:
     return roster
 
 
-async def annotate(client: Client, ref: JobRef, name: str, value: str | None) -> bool:
+async def annotate(client: Client, ref: JobRef, values: Mapping[str, str | None]) -> bool:
     """False if the job must not be written to just now."""
     unsafe = ref.workload.submitting_phases
     if unsafe and (job := await read_job(client, ref)) and job.phase in unsafe:
         return False
-    await _patch(client, ref, {"metadata": {"annotations": {PREFIX + name: value}}})
+    await _patch(client, ref, {"metadata": {"annotations": {PREFIX + n: text for n, text in values.items()}}})
     return True
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from weakref import WeakKeyDictionary
 
 
 async def rounds(seconds: float, *, longest_pause: float = 2) -> AsyncIterator[float]:
@@ -13,3 +14,17 @@ async def rounds(seconds: float, *, longest_pause: float = 2) -> AsyncIterator[f
     while (spent := time.monotonic() - start) < seconds:
         yield spent
         await asyncio.sleep(pause := min(pause * 1.5, longest_pause))
+
+
+class Turns:
+    """Lets the tasks of an event loop go on in the order in which they came, so many seconds apart."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._locks: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
+
+    async def wait(self) -> None:
+        loop = asyncio.get_running_loop()
+        lock = self._locks.setdefault(loop, asyncio.Lock())
+        await lock.acquire()
+        loop.call_later(self._seconds, lock.release)

@@ -22,6 +22,8 @@ from airflow_volcano.errors import JobFailedError
 from airflow_volcano.kinds.job import Job, Tolerance, annotations_of
 from airflow_volcano.kinds.registry import DEFAULT, kind_named
 from airflow_volcano.lifecycle.history import Submission, Summary, recoveries_after
+from airflow_volcano.telemetry.record import Telemetry
+from airflow_volcano.telemetry.use import PodUse
 
 E = TypeVar("E", bound=JobFailedError)
 #: An object, the keys that lead to a string in it, and where in that string a secret lies.
@@ -122,6 +124,16 @@ class Rules:
     stand_in_seconds: float = 60
     #: What Airflow has refused so far.
     pending_xcom: dict[str, Any] = field(default_factory=dict)
+    progress_pattern: str | None = None
+    #: That of the try's earlier jobs.
+    telemetry: Telemetry | None = None
+    alert_after: float = 1800
+    #: An alert is wanted on a worker. Those that have got there are listed by their keys.
+    has_callback: bool = False
+    alerts_given: tuple[str, ...] = ()
+    #: The task's owner and its DAG's tags, for the usage record.
+    owner: str = ""
+    tags: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Rules:
@@ -166,6 +178,8 @@ class Outcome:
     exit_code: int | None = None
     summary: Summary = field(default_factory=Summary)
     result: Result | None = None
+    #: Of a job that failed. The next job of the try goes on from it.
+    telemetry: Telemetry | None = None
 
     @property
     def fault(self) -> Fault:
@@ -186,6 +200,29 @@ class Outcome:
 
 
 @dataclass(frozen=True, slots=True)
+class Alert:
+    """An event for `on_event_callback`."""
+
+    kind: str
+    message: str
+    job: str
+    code: str
+    job_uid: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.job_uid}"
+
+
+class AlertDue(Exception):
+    """Following pauses, so that a worker can give this alert to the task's callbacks."""
+
+    def __init__(self, alert: Alert) -> None:
+        super().__init__(alert.message)
+        self.alert = alert
+
+
+@dataclass(frozen=True, slots=True)
 class Note:
     """Something that we have to say."""
 
@@ -198,6 +235,14 @@ class FailedCleanup(Note):
     """A job may still hold resources."""
 
     level: int = logging.WARNING
+
+
+@dataclass(frozen=True, slots=True)
+class RunsAgain(Note):
+    """The whole gang of a recovery's job has started."""
+
+    at: float = 0
+    down_seconds: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,6 +262,9 @@ class JobUpdate:
     succeeded: bool = False
     #: The try's jobs, this one last.
     history: tuple[Submission, ...] = ()
+    #: These two go on changing. The second is by the pod's name.
+    telemetry: Telemetry | None = None
+    uses: Mapping[str, PodUse] = field(default_factory=dict)
 
 
 Event = Note | Lines | JobUpdate

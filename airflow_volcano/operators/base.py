@@ -10,7 +10,7 @@ from airflow_volcano import compat
 from airflow_volcano.errors import SpecError
 from airflow_volcano.operators.driven import DrivenOperator
 from airflow_volcano.operators.failures import VolcanoJobFailed, airflow_errors
-from airflow_volcano.task.arguments.options import check_options, exit_codes, own_runner
+from airflow_volcano.task.arguments.options import callbacks, check_options, exit_codes, own_runner
 from airflow_volcano.task.arguments.pod_mutation import run_site_hook
 from airflow_volcano.task.arguments.templating import TemplatedOperator
 from airflow_volcano.task.results import value as results
@@ -33,8 +33,6 @@ class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
 
     #: The only `kind` that it runs. By default it runs whichever the manifest holds.
     kind: ClassVar[str] = ""
-    #: Its program has a way of its own to send a large result.
-    sends_own_result: ClassVar[bool] = False
     ui_color = "#fde3d6"
     operator_extra_links = (DashboardLink(),)
     template_fields: Sequence[str] = (
@@ -134,6 +132,15 @@ class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
         kind = kind_named(self.kind) if self.kind else kind_in(request.documents)
         return kind.compose(request, hook.lookup(self.namespace))
 
+    @property
+    def is_built_from_arguments(self) -> bool:
+        """Whether the provider writes the pods, and so may start their commands in its own way."""
+        return False
+
+    @property
+    def event_callbacks(self) -> Sequence[Callback]:
+        return callbacks(self.on_event_callback)
+
     def pod_templates(self, job: Obj) -> list[Obj]:
         """The job's own dicts, not copies."""
         from airflow_volcano.kinds.registry import kind_in
@@ -142,10 +149,11 @@ class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
 
     def after_naming(self, bundle: Bundle) -> None:
         """Change the job once it has its name. A retry adopts an earlier job whatever this does."""
+        from airflow_volcano.task.runner import add_runners
+
         # Only now do the pods have the labels and the namespace that a hook goes by.
         run_site_hook(bundle)
-        if self.do_xcom_push and not self.sends_own_result:
-            results.prepare(bundle.job, self)
+        add_runners(bundle.job, self)
 
     def read_result(self, hook: VolcanoHook, ref: JobRef, outcome: Outcome) -> Any:
         """The task's return value, with `do_xcom_push`. The job has succeeded and is still there."""
@@ -180,9 +188,14 @@ class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
 
         return pick_up_job(self, driver)
 
-    def announce(self, driver: Driver, ref: JobRef) -> None:
+    def announce(self, driver: Driver, ref: JobRef, task_key: str) -> None:
         """Say in XCom which job is the task's."""
-        xcoms = {"job_name": ref.name, "job_namespace": ref.namespace, "job_uid": ref.uid}
+        xcoms = {
+            "task_key": task_key,
+            "job_name": ref.name,
+            "job_namespace": ref.namespace,
+            "job_uid": ref.uid,
+        }
         if template := driver.hook.target.dashboard_url:
             try:
                 xcoms[DashboardLink.xcom_key] = DashboardLink.url(template, ref, driver.ti)
@@ -191,7 +204,12 @@ class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
         driver.push(**xcoms)
 
     def collect(self, driver: Driver, ref: JobRef, outcome: Outcome) -> Any:
-        return self.read_result(driver.hook, ref, outcome) if driver.rules.wants_result else None
+        from airflow_volcano.lifecycle.records import plain
+        from airflow_volcano.task.results.assets import describe_outlets
+
+        value = self.read_result(driver.hook, ref, outcome) if driver.rules.wants_result else None
+        describe_outlets(self.outlets, driver.context, value, plain(outcome.summary.progress), self.log)
+        return value
 
     def execute(self, context: Context) -> Any:
         return self._start(context)

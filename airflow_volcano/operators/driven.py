@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -48,6 +48,10 @@ class DrivenOperator(compat.BaseOperator):
     def connection(self) -> tuple[str, dict[str, Any]]:
         """The connection's id, and extras that win over its own."""
         return self.volcano_conn_id, {}
+
+    @property
+    def event_callbacks(self) -> Sequence[Callable[[Any], object]]:
+        return ()
 
     @property
     def time_limit(self) -> float | None:
@@ -107,6 +111,8 @@ class DrivenOperator(compat.BaseOperator):
             except BaseException as error:
                 driver.reporter.close(error=error)
                 raise
+            finally:
+                driver.callbacks.wait()
         if isinstance(result, Deferral):
             driver.reporter.pause()
             trigger = VolcanoJobTrigger(**result.arguments)

@@ -64,7 +64,7 @@ class VolcanoJobOperator(PodArgumentsOperator):
         self.min_available = min_available
         self.use_pod_defaults = use_pod_defaults
         pod = self.known_pod()
-        if self._is_ready_made():
+        if not self.is_built_from_arguments:
             pod = self.values_of(*WHOLE_PODS)
         vcjob.check_arguments(manifest=self.manifest, job_template=job_template, **self._arguments() | pod)
 
@@ -92,10 +92,11 @@ class VolcanoJobOperator(PodArgumentsOperator):
 
     def compose(self, context: Context | None, hook: VolcanoHook) -> Bundle:
         bundle = super().compose(context, hook)
-        return self.with_pod_additions(bundle) if self._is_ready_made() else bundle
+        return bundle if self.is_built_from_arguments else self.with_pod_additions(bundle)
 
-    def _is_ready_made(self) -> bool:
-        return self.manifest is not None or self.job_template is not None
+    @property
+    def is_built_from_arguments(self) -> bool:
+        return self.manifest is None and self.job_template is None
 
     def _arguments(self) -> dict[str, Any]:
         given = self.values_of(*_DESCRIBING, *_SHAPING, *_PLACING)

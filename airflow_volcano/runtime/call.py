@@ -17,12 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from .install import InstallError, install
-from .result import drain, message_for
-from .stopping import continue_in_child
+from .result import flush, message_for
+from .runner import CALL, PROGRAM, SETTINGS, continue_in_child
 from .values import from_json
 
-#: The call, as JSON, is in the variables of this name and a number. One alone can hold only 128 KiB.
-CALL = "AIRFLOW_VOLCANO_CALL_"
 MESSAGE_FILE = "AIRFLOW_VOLCANO_MESSAGE_FILE"
 #: Set in the role of rank 0, if the value is wanted: the pod's name, and the room in its termination message.
 POD, ROOM = "AIRFLOW_VOLCANO_POD", "AIRFLOW_VOLCANO_ROOM"
@@ -81,7 +79,7 @@ def traceback_of(error: BaseException) -> str:
 
 def report(text: str, message_file: Path, stdout: int) -> None:
     """Leave it wherever a failure's cause is looked for."""
-    drain(stdout)
+    flush(stdout)
     os.write(2, text.encode(errors="backslashreplace"))
     with suppress(OSError):
         message_file.write_bytes(text.encode(errors="backslashreplace")[-3000:])
@@ -92,23 +90,28 @@ def report(text: str, message_file: Path, stdout: int) -> None:
         Path(os.environ["TORCHELASTIC_ERROR_FILE"]).write_bytes(json.dumps(record).encode())
 
 
-def failure_in(message_file: Path) -> bytes:
-    """What one of the pod's processes has reported, unless that is a result, which is a JSON object."""
-    with suppress(OSError):
-        message = message_file.read_bytes()
-        return b"" if message.startswith(b"{") else message
-    return b""
+def start_runner() -> None:
+    """Unless it has started this process, or is not wanted."""
+    os.environ.pop(PROGRAM)
+    if SETTINGS not in os.environ:
+        return
+    variables = continue_in_child(os.environ.pop(SETTINGS), os.environ)
+    os.environ.update(variables)
+    if "PYTHONPATH" in variables:
+        sys.path.append(variables["PYTHONPATH"].split(os.pathsep)[0])
+        with suppress(Exception):
+            __import__("airflow_volcano_stacks").offer()
 
 
-def main() -> int:
+def main(path: list[str]) -> int:
+    """`path` is `sys.path` as Python had set it."""
+    known = set(sys.path)
+    start_runner()
+    sys.path[:] = [*path, *(place for place in sys.path if place not in known)]
     parts: list[str] = []
     while f"{CALL}{len(parts)}" in os.environ:
         parts.append(os.environ.pop(f"{CALL}{len(parts)}"))
     message_file = Path(os.environ[MESSAGE_FILE])
-    # When one process fails, torchrun stops the others. Their stacks would push its traceback out of sight.
-    # It may then start them all again, and that failure is past.
-    past = failure_in(message_file)
-    continue_in_child(stacks_wanted=lambda: failure_in(message_file) in (past, b""))
     call = json.loads("".join(parts))
     # The function may redirect or close its standard output.
     stdout = os.dup(1)
@@ -124,5 +127,5 @@ def main() -> int:
         report(f"{error}\n" if isinstance(error, InstallError) else traceback_of(error), message_file, stdout)
         return 1
     finally:
-        drain(stdout)
+        flush(stdout)
     return 0

@@ -3,25 +3,18 @@
 from __future__ import annotations
 
 import base64
-import fcntl
 import hashlib
 import json
 import os
-import stat
 import sys
-import termios
-import time
 import zlib
 from contextlib import suppress
 from typing import Any
 
+from .frames import frames_of
+from .output import drain
+from .sending import LARGEST_RESULT
 from .values import BadValueError, place, to_json
-
-DATA_PREFIX = "##airflow-volcano## "
-#: Of JSON. The kubelet rotates a log at 10 MiB, and the result has to be in the last file.
-LARGEST_RESULT = 2 * 2**20
-#: A write of up to 4,096 bytes to a pipe is never mixed with another.
-_PART = 4000
 
 
 def message_for(value: Any, room: int, stdout: int) -> str:
@@ -38,23 +31,18 @@ def message_for(value: Any, room: int, stdout: int) -> str:
         return message.decode()
     packed = base64.b64encode(zlib.compress(data + b"\n" + _encoded(types) if types else data))
     digest = hashlib.sha256(packed).hexdigest()
-    drain(stdout)
-    for start in range(0, len(packed), _PART):
-        os.write(stdout, f"{DATA_PREFIX}{digest[:8]} ".encode() + packed[start : start + _PART] + b"\n")
+    flush(stdout)
+    for line in frames_of(digest, packed.decode()):
+        os.write(stdout, line)
     return json.dumps({"length": len(packed), "sha256": digest})
 
 
-def drain(stdout: int) -> None:
-    """Wait until the runtime has taken what was printed. It drops a backlog when the container ends."""
+def flush(stdout: int) -> None:
+    """Wait until all that was printed has been read."""
     with suppress(Exception):
         sys.stdout.flush()
         sys.stderr.flush()
-        pipes = [each for each in (stdout, 2) if stat.S_ISFIFO(os.fstat(each).st_mode)]
-        until = time.monotonic() + 30
-        while time.monotonic() < until and any(
-            any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))) for pipe in pipes
-        ):
-            time.sleep(0.05)
+    drain((stdout, 2), 30)
 
 
 def _encoded(plain: Any) -> bytes:

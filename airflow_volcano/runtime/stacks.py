@@ -14,6 +14,7 @@ OUR_FOLDER = "<airflow-volcano>"
 #: With this many, a line fits one write to a pipe, which no other process's output can split.
 _MOST_FRAMES = 40
 
+_OUR_FILE = re.compile(rf"^{OUR_FOLDER}|/airflow_volcano_stacks\.py$")
 _THREAD = re.compile(r"^(?:Current thread|Thread) 0x.*\n", re.MULTILINE)
 _FRAME = re.compile(r'^  File "(.*)", line (\S+) in (.*)', re.MULTILINE)
 
@@ -33,11 +34,10 @@ def lines_of(dump: str, rank: str | None) -> list[str]:
 
 def _frames(thread: str) -> str:
     """The outermost first. Without our own, and without folders, which may differ from pod to pod."""
-    frames = [
-        f"{function} ({path.rpartition('/')[2]}:{line})"
-        for path, line, function in reversed(_FRAME.findall(thread))
-        if not path.startswith(OUR_FOLDER) and (path, function) != ("<string>", "<module>")
-    ]
+    calls = _FRAME.findall(thread)[::-1]
+    # Ours are the outermost: the loader, and what it calls.
+    ours = max((depth for depth, call in enumerate(calls, 1) if _OUR_FILE.search(call[0])), default=0)
+    frames = [f"{function} ({path.rpartition('/')[2]}:{line})" for path, line, function in calls[ours:]]
     if len(frames) > _MOST_FRAMES:
         frames[_MOST_FRAMES // 2 : -_MOST_FRAMES // 2] = ["..."]
     return CALLS.join(frames)

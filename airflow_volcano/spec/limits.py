@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from airflow_volcano.errors import SpecError
+from airflow_volcano.runtime.sending import LONGEST_MESSAGE
 from airflow_volcano.spec import Obj
 
 MAX_SIZE = 4 * 1024 * 1024
@@ -13,11 +14,10 @@ MAX_DEPTH = 64
 MAX_PODS = 50_000
 #: Linux starts no program that has a longer argument or variable, in bytes.
 MAX_WORD = 128 * 1024 - 1
-#: What the kubelet keeps of a container's termination message. A pod's containers share three times that.
-LONGEST_MESSAGE = 4096
 
 
 def message_limit(containers: int) -> int:
+    """A pod's containers share three times what one may have."""
     return min(LONGEST_MESSAGE, 3 * LONGEST_MESSAGE // containers)
 
 

@@ -7,6 +7,7 @@ only a Variable does and can be written by a trigger, so it carries the last vie
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from collections.abc import Sequence
 
@@ -24,6 +25,8 @@ from airflow_volcano.store.place import TaskAddress
 #: An XCom's key, and the start of a Variable's.
 DRAFT_KEY = "volcano_usage"
 DESCRIPTION = "What a Volcano task has used so far. It is removed when its DAG run ends."
+#: Measured use changes all the time. For it alone, a draft is written this seldom.
+USE_SECONDS = 1800
 
 
 class StoredDraft(Draft):
@@ -56,6 +59,8 @@ class TryWriter:
         self._failed: bool | None = None
         self._view: Packed | None = None
         self._written: StoredDraft | None = None
+        self._written_at = 0.0
+        self.owner, self.tags = "", tuple[str, ...]()
 
     def update(self, queue: str, history: Sequence[Submission]) -> None:
         self._jobs = queue, history
@@ -88,14 +93,24 @@ class TryWriter:
             history=essentials(history) if is_wanted else (),
             ended_at=self._ended_at,
             failed=self._failed,
+            owner=self.owner,
+            tags=self.tags,
         )
-        if not last and (not draft.history or (self._written and draft == replace(self._written, view=None))):
+        if not (last or self._is_news(draft)):
             return
         if not compat.XCOMS_OUTLIVE_TRIES:
             draft.view = self._latest_view()
         if draft != self._written and (draft.history or draft.view):
             self._set_draft(draft)
-            self._written = draft
+            self._written, self._written_at = draft, time.monotonic()
+
+    def _is_news(self, draft: StoredDraft) -> bool:
+        if not (draft.history and self._written):
+            return bool(draft.history)
+        written = replace(self._written, view=None)
+        if time.monotonic() < self._written_at + USE_SECONDS:
+            draft, written = _without_use(draft), _without_use(written)
+        return draft != written
 
     def _set_draft(self, draft: StoredDraft) -> None:
         text = msgspec.json.encode(draft).decode()
@@ -109,3 +124,7 @@ class TryWriter:
     def _set_xcom(self, key: str, value: object) -> None:
         # Not through a custom XCom backend: the API server and the scheduler may lack its credentials.
         compat.BaseXCom.set(key, value, **asdict(self._task))
+
+
+def _without_use(draft: StoredDraft) -> StoredDraft:
+    return replace(draft, history=tuple(dataclasses.replace(each, use=None) for each in draft.history))

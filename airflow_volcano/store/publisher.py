@@ -38,15 +38,15 @@ class ViewPublisher:
         # Airflow 3.4 tells by the context which task writes, and news may come from a shared watch's.
         self._context = contextvars.copy_context()
 
-    def offer(self, progress: JobUpdate) -> None:
-        self._news = progress
+    def offer(self, update: JobUpdate) -> None:
+        self._news = update
         if self._writer is None:
             self._writer = self._context.copy().run(asyncio.create_task, self._keep_up())
 
-    def write_now(self, progress: JobUpdate) -> None:
+    def write_now(self, update: JobUpdate) -> None:
         """Off the loop, while nothing is offered. Blocks."""
         with self._harmlessly():
-            self._send(view_of(progress))
+            self._send(view_of(update))
 
     async def flush(self) -> None:
         """Write what is pending now, and out of turn. Afterwards no write is under way."""

@@ -20,6 +20,7 @@ from airflow_volcano.kinds.roster import ENDED, Fate, Member
 from airflow_volcano.lifecycle.records import JobUpdate
 from airflow_volcano.store.history import HistoryRow, Totals, rows_of, totals_of
 from airflow_volcano.store.place import PlaceInLine, place_of
+from airflow_volcano.store.telemetry import PodUseView, TelemetryView, telemetry_of, use_of
 
 MOST_PODS = 1000
 
@@ -41,7 +42,7 @@ class PodRun(Struct, omit_defaults=True):
     failed_first: bool = False
 
 
-class PodHistory(Struct):
+class PodHistory(Struct, omit_defaults=True):
     """A pod's name, and the pods that bore it one after the other."""
 
     name: str
@@ -50,6 +51,7 @@ class PodHistory(Struct):
     runs: list[PodRun] = field(name="lives")
     #: None where the job's kind can't tell.
     rank: int | None = None
+    use: PodUseView | None = None
 
 
 class Share(Struct):
@@ -90,11 +92,13 @@ class View(Struct):
     history: list[HistoryRow] = []
     #: Only while it waits for its turn.
     place: PlaceInLine | None = None
+    #: None until the program has reported, or a runner has measured.
+    telemetry: TelemetryView | None = None
 
 
-def view_of(progress: JobUpdate) -> View:
-    snapshot, job, roster = progress.snapshot, progress.snapshot.job, progress.snapshot.roster
-    cause, place = progress.cause, snapshot.place
+def view_of(update: JobUpdate) -> View:
+    snapshot, job, roster = update.snapshot, update.snapshot.job, update.snapshot.roster
+    cause, place = update.cause, snapshot.place
     return View(
         kind=job.kind,
         namespace=job.namespace,
@@ -108,13 +112,14 @@ def view_of(progress: JobUpdate) -> View:
         queue_state=snapshot.queue.state if snapshot.queue else "",
         shares=_shares(snapshot),
         cause=without_holders(cause) if cause and place and not place.only_namespace else cause,
-        succeeded=progress.succeeded if progress.final else None,
+        succeeded=update.succeeded if update.final else None,
         fates=dict(Counter(member.fate for member in roster.members.values())),
-        pods=_pods(snapshot, _first_to_fail(progress)),
+        pods=_pods(update, _first_to_fail(update)),
         seen=int(snapshot.now),
-        totals=totals_of(progress.history),
-        history=rows_of(progress.history),
+        totals=totals_of(update.history),
+        history=rows_of(update.history),
         place=place_of(snapshot),
+        telemetry=telemetry_of(update),
     )
 
 
@@ -141,22 +146,26 @@ def _shares(snapshot: Snapshot) -> list[Share]:
     return shares
 
 
-def _first_to_fail(progress: JobUpdate) -> Member | None:
+def _first_to_fail(update: JobUpdate) -> Member | None:
     """The report has read the pods' logs too, so it may blame another pod than the one that exited first."""
-    roster, fault = progress.snapshot.roster, progress.history[-1].fault if progress.history else None
+    roster, fault = update.snapshot.roster, update.history[-1].fault if update.history else None
     first = first_failure(roster)
     if fault and fault.pod and not (first and first.pod.name == fault.pod):
         return roster.members.get(fault.pod, first)
     return first
 
 
-def _pods(snapshot: Snapshot, first: Member | None) -> list[PodHistory]:
-    roster = snapshot.roster
-    troubled = chain([first.pod.name] if first else [], roster.troubled, roster.members)
+def _pods(update: JobUpdate, first: Member | None) -> list[PodHistory]:
+    job, roster = update.snapshot.job, update.snapshot.roster
+    uses = {
+        name: use_of(roster.members[name], job, update.uses) for name in update.uses if name in roster.members
+    }
+    wasteful = (name for name, use in uses.items() if use and (use.idle_gpus or use.is_nearly_full))
+    troubled = chain([first.pod.name] if first else [], roster.troubled, wasteful, roster.members)
     pods = {}
     for name in list(dict.fromkeys(troubled))[:MOST_PODS]:
         pod = roster.members[name].pod
-        pods[name] = PodHistory(name, pod.role, pod.index, [], snapshot.job.rank_of(pod))
+        pods[name] = PodHistory(name, pod.role, pod.index, [], job.rank_of(pod), uses.get(name))
     for member in chain(roster.replaced, roster.members.values()):
         if listed := pods.get(member.pod.name):
             listed.runs.append(_run(member, failed_first=member is first))

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from airflow_volcano.lifecycle.logs.position import LogPosition
-from airflow_volcano.lifecycle.records import JobRef, Outcome, Rules, plain
+from airflow_volcano.lifecycle.records import Alert, JobRef, Outcome, Rules, plain
 
 #: Of the trigger's arguments and its event. Every later release reads every earlier format.
 FORMAT = 3
@@ -54,6 +54,8 @@ class TriggerResult(msgspec.Struct, omit_defaults=True):
     outcome: Outcome | None = None
     #: Why the triggerer gave up. It says nothing about the job.
     error: FollowError | None = None
+    #: For the task's callbacks. The job goes on.
+    alert: Alert | None = None
     #: Where the worker goes on reading the logs of a job that has ended.
     unread_logs: LogPosition | None = None
 

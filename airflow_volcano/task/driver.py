@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -28,6 +28,8 @@ from airflow_volcano.lifecycle.logs.position import LogPosition
 from airflow_volcano.lifecycle.logs.unread import log_unread
 from airflow_volcano.lifecycle.records import (
     FIRST_PATIENCE,
+    Alert,
+    AlertDue,
     JobRef,
     Note,
     OnFinish,
@@ -37,8 +39,9 @@ from airflow_volcano.lifecycle.records import (
     warning,
 )
 from airflow_volcano.lifecycle.run.following import cause_of, despite_errors, follow_to_decision
-from airflow_volcano.lifecycle.run.recovery import Resubmit, decide
+from airflow_volcano.lifecycle.run.recovery import Resubmit, decide, recovery_alert
 from airflow_volcano.spec.identity import Identity
+from airflow_volcano.task.callbacks import EventCallbacks
 from airflow_volcano.task.connection import Target, setting
 from airflow_volcano.task.deferral import Deferral, TriggerResult
 from airflow_volcano.task.identity import claimed
@@ -68,6 +71,9 @@ class DrivenTask(Protocol):
 
     @property
     def log(self) -> Any: ...
+
+    @property
+    def event_callbacks(self) -> Sequence[Callable[[Any], object]]: ...
 
     def submit(self, driver: Driver) -> bool:
         """Call `driver.create`. Tells whether the job has its verdict already."""
@@ -106,7 +112,9 @@ class Driver:
     def __init__(self, task: DrivenTask, hook: VolcanoHook, context: Any, rules: Rules) -> None:
         self.hook, self.context, self.rules, self.ti = hook, context, rules, context["ti"]
         self.reporter = Reporter(self.ti, task.log)
+        self.reporter.charge_to(rules.owner, rules.tags)
         self.emit = self.reporter.emit
+        self.callbacks = EventCallbacks(task.event_callbacks, context, task.log)
         #: The try's latest job, and how that ended.
         self.ref: JobRef | None = None
         self._outcome: Outcome | None = None
@@ -123,8 +131,10 @@ class Driver:
 
     def resume(self, deferral: Deferral, result: TriggerResult) -> Any:
         self.ref, self._outcome = deferral.job, result.outcome
+        if result.alert:
+            self._alert(result.alert)
         if result.outcome is None:
-            return self._resume_without_verdict(deferral, result)
+            return self._resume_without_verdict(replace(deferral, rules=self.rules), result)
         self._persist("look up the connection", partial(self._connect, deferral), math.inf)
         return self._drive(unread_logs=result.unread_logs)
 
@@ -225,12 +235,29 @@ class Driver:
             self.check_not_stopped()
             # In case the next job is refused.
             self.push(job_summary=plain(self._outcome.summary))
-        return self._task.submit(self)
+        replaced, has_verdict = self._outcome, self._task.submit(self)
+        if replaced and self.ref and not replaced.summary.submissions[-1].had_no_room:
+            self.reporter.recovered(replaced)
+            self._alert(recovery_alert(replaced, self.ref, self.rules))
+        return has_verdict
+
+    def _alert(self, alert: Alert) -> None:
+        self.rules = replace(self.rules, alerts_given=(*self.rules.alerts_given[-3:], alert.key))
+        self.reporter.pause()
+        self.callbacks.call(alert)
 
     def _follow(self, ref: JobRef, seconds: float) -> Outcome | None:
         """None if a triggerer is to go on."""
-        until, client, rules = time.monotonic() + seconds, self.hook.client, self.rules
-        closed, log = asyncio.Event(), WorkerLog()
+        until, log = time.monotonic() + seconds, WorkerLog()
+        while seconds:
+            try:
+                return self._follow_until(until, ref, log)
+            except AlertDue as due:
+                self._alert(due.alert)
+        return None
+
+    def _follow_until(self, until: float, ref: JobRef, log: WorkerLog) -> Outcome | None:
+        client, rules, closed = self.hook.client, self.rules, asyncio.Event()
 
         async def attempt() -> Outcome:
             self._follower = Follower(client, ref, rules, self.emit, log=log)
@@ -251,13 +278,13 @@ class Driver:
                 log.expect_upload()
                 raise _InterruptedError
 
-        if not seconds:
-            return None
         try:
             return outlast_timeout(follow(), check)
         except _InterruptedError:
             self.reporter.pause()
             self._heed_signal()
+        except AlertDue:
+            raise
         except Exception as error:
             raise _out_of_time(ref, error) from None
         # The follower notes how far it has read the logs.

@@ -69,6 +69,8 @@ def _variables(identity: Identity, context: Any) -> dict[str, str]:
     date = context.get("logical_date")
     ours = {
         "AIRFLOW_VOLCANO_TASK_KEY": identity.key,
+        # Otherwise Python holds back what it prints, and the job looks stalled.
+        "PYTHONUNBUFFERED": "1",
         "AIRFLOW_CTX_DAG_ID": identity.dag_id,
         "AIRFLOW_CTX_TASK_ID": identity.task_id,
         "AIRFLOW_CTX_DAG_RUN_ID": identity.run_id,

@@ -18,16 +18,27 @@ from airflow_volcano.kinds.job import Job
 from airflow_volcano.kinds.roster import Roster
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.history import JobRecord, Submission
-from airflow_volcano.lifecycle.records import Event, FailedCleanup, JobRef, JobUpdate, Outcome, log_to
+from airflow_volcano.lifecycle.records import (
+    Event,
+    FailedCleanup,
+    JobRef,
+    JobUpdate,
+    Outcome,
+    RunsAgain,
+    log_to,
+)
 from airflow_volcano.spec.identity import Identity
 from airflow_volcano.store.drafts import TryWriter
 from airflow_volcano.store.packing import pack, pack_refusal
 from airflow_volcano.store.place import TaskAddress
 from airflow_volcano.store.publisher import ViewPublisher
 from airflow_volcano.store.view import View
+from airflow_volcano.telemetry.record import Telemetry
 from airflow_volcano.timeouts import within
 
 HAND_OVER_SECONDS = 5
+#: A new follower sees once more that the gang runs again. After this long, that is no news.
+NEWS_SECONDS = 120
 
 
 class Reporter:
@@ -50,8 +61,28 @@ class Reporter:
         elif isinstance(event, FailedCleanup):
             with self._harmlessly("count a failed cleanup"):
                 compat.Stats.incr("volcano.failed_cleanups", tags=self._tags)
+        elif isinstance(event, RunsAgain) and time.time() - event.at < NEWS_SECONDS:
+            with self._harmlessly("time a recovery"):
+                down = timedelta(seconds=event.down_seconds)
+                compat.Stats.timing("volcano.recovery_time", down, tags=self._tags)
 
-    def submitted(self, ref: JobRef, raw: Mapping[str, Any], earlier: Sequence[Submission]) -> None:
+    def charge_to(self, owner: str, tags: Sequence[str]) -> None:
+        if self._writer:
+            self._writer.owner, self._writer.tags = owner, tuple(tags)
+
+    def recovered(self, outcome: Outcome) -> None:
+        """On the worker, once a new job has replaced the one that ended like this."""
+        with self._harmlessly("count a recovery"):
+            tags = {**self._tags, "queue": outcome.summary.queue}
+            compat.Stats.incr(f"volcano.recoveries.{outcome.code}", tags=tags)
+
+    def submitted(
+        self,
+        ref: JobRef,
+        raw: Mapping[str, Any],
+        earlier: Sequence[Submission],
+        telemetry: Telemetry | None = None,
+    ) -> None:
         """On the worker, before it defers: the job shows and counts even if no triggerer follows it."""
         if self._publisher and self._writer:
             with self._harmlessly("record this try's job"):
@@ -61,7 +92,11 @@ class Reporter:
                 new = Submission(ref.name, ref.uid, job.created_at or now)
                 history = (*earlier, JobRecord.read(job).submission or new)
                 self._writer.update(job.queue, history)
-                self._publisher.write_now(JobUpdate(Snapshot(job, Roster(), now=now), None, history=history))
+                snapshot, telemetry = (
+                    Snapshot(job, Roster(), now=now),
+                    telemetry and telemetry.for_next_job(ref.uid),
+                )
+                self._publisher.write_now(JobUpdate(snapshot, None, history=history, telemetry=telemetry))
 
     def stop(self) -> None:
         """In a trigger that no longer follows its job."""
@@ -106,8 +141,6 @@ class Reporter:
                 stats.incr("volcano.restarts", summary.restarts, tags=tags)
             if summary.down_seconds:
                 stats.timing("volcano.down_time", timedelta(seconds=summary.down_seconds), tags=tags)
-            for replaced in (each for each in summary.submissions[:-1] if not each.had_no_room):
-                stats.incr(f"volcano.recoveries.{replaced.code}", tags=tags)
             # Plain StatsD drops tags, so the cause is part of the name.
             stats.incr(
                 "volcano.successes" if outcome.succeeded else f"volcano.failures.{outcome.code}", tags=tags

@@ -64,6 +64,11 @@ def rules_for_job(operator: VolcanoBaseOperator, try_number: int) -> Rules:
         recover_on_exit_codes=exit_codes(operator.recover_on_exit_code),
         stall_timeout=operator.stall_timeout_seconds,
         progress_text=operator.progress_text,
+        progress_pattern=operator.progress_pattern,
+        alert_after=operator.alert_after_seconds,
+        has_callback=bool(operator.event_callbacks),
+        owner=str(operator.owner),
+        tags=tuple(sorted(getattr(operator.get_dag(), "tags", None) or ())),
     )
 
 

@@ -43,7 +43,7 @@ def start_try(operator: VolcanoBaseOperator, driver: Driver) -> Any:
     if saved is None:
         return driver.start()
     driver.emit(Note(f"Job {saved.job} succeeded in try {saved.try_number}, and is not run again."))
-    operator.announce(driver, saved.job)
+    operator.announce(driver, saved.job, identity_of(driver.context).key)
     driver.push(job_summary=plain(saved.summary))
     driver.finish(saved.job, succeeded=True)
     return operator.succeed(saved.value)
@@ -52,7 +52,8 @@ def start_try(operator: VolcanoBaseOperator, driver: Driver) -> Any:
 def submit_job(operator: VolcanoBaseOperator, driver: Driver) -> bool:
     """Tells whether the job has its verdict already."""
     client, rules, old = driver.hook.client, driver.rules, driver.ref
-    bundle = prepare(operator, driver.hook, driver.context, driver.claim(is_first_job=not old), rules.history)
+    identity = driver.claim(is_first_job=not old)
+    bundle = prepare(operator, driver.hook, driver.context, identity, rules.history)
     if not (old or operator.deferrable) and compat.is_scheduled(driver.ti):
         # A deferrable task leaves this to its triggerer.
         remove_orphans(
@@ -72,15 +73,16 @@ def submit_job(operator: VolcanoBaseOperator, driver: Driver) -> bool:
         error.args = (safe_to_log(str(error), known_secrets(bundle, compat.redact)),)
         raise
     driver.rules = replace(driver.rules, secrets=_secrets(bundle, submitter.job), avoided=submitter.avoided)
-    driver.reporter.submitted(ref, submitter.job, rules.history)
-    operator.announce(driver, ref)
+    driver.reporter.submitted(ref, submitter.job, rules.history, rules.telemetry)
+    operator.announce(driver, ref, identity.key)
     # Only an adopted job has a status yet.
     return "status" in submitter.job and _has_verdict(driver, ref)
 
 
 def pick_up_job(operator: VolcanoBaseOperator, driver: Driver) -> JobRef | None:
     """The try's job, by its labels. The rules that the trigger held are put together again."""
-    bundle = prepare(operator, driver.hook, driver.context, driver.claim(is_first_job=False))
+    identity = driver.claim(is_first_job=False)
+    bundle = prepare(operator, driver.hook, driver.context, identity)
     client = driver.hook.client
     refs = blocking.run(Submitter(client, bundle, driver.rules.tolerance, driver.emit).ours())
     raw = blocking.run(client.get(refs[0].resource, refs[0].namespace, refs[0].name)) if refs else None
@@ -96,7 +98,7 @@ def pick_up_job(operator: VolcanoBaseOperator, driver: Driver) -> JobRef | None:
         history=tuple(each for each in earlier if each.uid != ref.uid),
         avoided=noted.avoided if noted else (),
     )
-    operator.announce(driver, ref)
+    operator.announce(driver, ref, identity.key)
     return ref
 
 

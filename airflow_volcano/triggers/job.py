@@ -22,7 +22,7 @@ from airflow_volcano.errors import VolcanoError
 from airflow_volcano.lifecycle.cleanup import finish
 from airflow_volcano.lifecycle.follow.follower import Follower
 from airflow_volcano.lifecycle.logs.position import UnreadLogs
-from airflow_volcano.lifecycle.records import Emit, Event, JobRef, OnFinish, Outcome, Rules, plain
+from airflow_volcano.lifecycle.records import AlertDue, Emit, Event, JobRef, OnFinish, Outcome, Rules, plain
 from airflow_volcano.lifecycle.run.following import cause_of, despite_errors, follow_to_decision
 from airflow_volcano.lifecycle.run.recovery import Resubmit, decide
 from airflow_volcano.task.connection import Target, flag, setting
@@ -39,7 +39,7 @@ _cleanups: set[asyncio.Task[None]] = set()
 
 
 class VolcanoJobTrigger(BaseTrigger):
-    """Fires once, with the job's outcome, or with the error that ended the following.
+    """Fires once, with the job's outcome, an alert, or the error that ended the following.
 
     :param volcano_conn_id: The connection, with no fallback. None means in-cluster, or else the kubeconfig.
     :param job: `namespace`, `name` and `uid`, and `kind` unless it is Volcano's own.
@@ -106,10 +106,13 @@ class VolcanoJobTrigger(BaseTrigger):
         try:
             deferral = self._deferral
             ref, rules = deferral.job, deferral.rules
+            reporter.charge_to(rules.owner, rules.tags)
             patience = min(rules.trigger_patience, float(setting("api_retry_seconds")))
             attempt = partial(self._follow, ref, rules, emit)
             outcome = result.outcome = await despite_errors(attempt, ref, rules, emit, patience)
             is_last = not isinstance(decide(outcome, rules), Resubmit)
+        except AlertDue as due:
+            result.alert = due.alert
         except Exception as error:
             # A worker may get further, such as with a connection that only its team can see.
             if not isinstance(error, VolcanoError):

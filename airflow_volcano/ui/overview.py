@@ -41,6 +41,10 @@ class LiveTry(Struct):
     recoveries: int
     #: The code of the fault that ended the job before this one, and its node.
     last_fault: str
+    step: int | None
+    total: int | None
+    seconds_left: float | None
+    idle_gpus: int
 
 
 class QueueNow(Struct):
@@ -76,6 +80,7 @@ def _gang(address: TaskAddress, view: View) -> LiveTry:
         reason = "Some of its pods have failed."
     elif status == "submitted":
         reason = "Its task has not reported on it yet. If this lasts, check that a triggerer is running."
+    progress = view.telemetry and view.telemetry.progress
     return LiveTry(
         **asdict(address),
         status=status,
@@ -88,6 +93,10 @@ def _gang(address: TaskAddress, view: View) -> LiveTry:
         reason=reason,
         recoveries=view.totals.recoveries if view.totals else 0,
         last_fault=_last_fault(view),
+        step=progress.step if progress else None,
+        total=progress.total if progress else None,
+        seconds_left=progress.seconds_left if progress and status == "running" else None,
+        idle_gpus=sum(pod.use.idle_gpus for pod in view.pods if pod.use),
     )
 
 

@@ -26,7 +26,7 @@ _MAY_READ = [MAY_READ_TASKS, MAY_READ_LOGS]
 
 @app.get(f"/tab{_TASK}", dependencies=_MAY_READ)
 def page() -> HTMLResponse:
-    return page_of("tab.html", "tab.css", "common.js", "tab.js")
+    return page_of("tab.html", "tab.css", "common.js", "progress.js", "tab.js")
 
 
 @app.get(f"/view{_TASK}", dependencies=_MAY_READ)

@@ -7,12 +7,12 @@ import subprocess
 import sys
 
 import pytest
+from airflow_volcano.task.results.routes import wrap_command
 
 from airflow_volcano import VolcanoJobOperator, compat
 from airflow_volcano.errors import JobFailedError
 from airflow_volcano.lifecycle.records import JobRef, Outcome, Result
 from airflow_volcano.task.results import value as results
-from airflow_volcano.task.results.routes import wrap_command
 from tests.rig.jobs import role, vcjob
 
 RESULT = "/airflow/xcom/return.json"

@@ -32,6 +32,7 @@ class KubeflowJob(DelegatedJob):
     pod_label: ClassVar[str] = "training.kubeflow.org/job-name"
     priority_keys: ClassVar[tuple[str, ...]] = ("priorityClassName", "priorityClass")
     fails_with_deleted_pod: ClassVar[bool] = True
+    runs_commands_as_given: ClassVar[bool] = True
     suspend_field: ClassVar[str] = "spec.runPolicy.suspend"
     shape: ClassVar[Obj]
     #: The field of the spec that holds the replica specs.

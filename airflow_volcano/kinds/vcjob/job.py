@@ -81,6 +81,7 @@ class VcJob(Job):
     pod_label: ClassVar[str] = "volcano.sh/job-name"
     pods_go_first: ClassVar[bool] = True
     queue_is_checked: ClassVar[bool] = True
+    runs_commands_as_given: ClassVar[bool] = True
 
     tasks: Mapping[str, TaskRules]
     leader: str

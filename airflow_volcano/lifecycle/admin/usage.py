@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from itertools import accumulate
@@ -15,11 +14,14 @@ from airflow_volcano.lifecycle.admin.usage_record import JobFault, JobUsage, Usa
 HOUR, DAY = 3600, 86400
 #: Each job on a node that fails reports a fault. They don't all notice it at the same moment.
 SAME_FAULT_SECONDS = 300
+GROUPINGS = ("dag", "task", "queue", "owner", "tag")
+#: The records of release 0.1 have no owner and no tags.
+UNKNOWN, NO_TAG = "(unknown)", "(no tag)"
 
 
 @dataclass(frozen=True, slots=True)
 class Figures:
-    """The usage of a DAG, a task, a queue, or all of them."""
+    """The usage of a DAG, a task, a queue, an owner, a tag, or all of them."""
 
     name: str
     tries: int
@@ -33,6 +35,9 @@ class Figures:
     worst_wait_seconds: float
     recoveries: int
     down_seconds: float
+    #: The part of `gpu_hours` that the runner measured, and the idle part of that. None if it measured none.
+    measured_gpu_hours: float
+    idle_gpu_hours: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +69,8 @@ class _Sums:
     tries: int = 0
     gpu_seconds: float = 0
     cpu_seconds: float = 0
+    measured_gpu_seconds: float = 0
+    idle_gpu_seconds: float = 0
     recoveries: int = 0
     down_seconds: float = 0
     #: How many tries waited for how long. Sorting every try's wait would cost more than linear time.
@@ -79,8 +86,8 @@ class Usage:
         self.running = self.unreadable = 0
         #: Only whether, since nobody has the right to read a DAG that is gone.
         self.lacks_deleted_dags = False
-        #: By DAG, task, queue, and whether the try failed.
-        self._sums: dict[tuple[str, str, str, bool], _Sums] = defaultdict(_Sums)
+        #: By DAG, task, queue, owner, tags, and whether the try failed.
+        self._sums: dict[tuple[str, str, str, str, tuple[str, ...], bool], _Sums] = defaultdict(_Sums)
         #: By the day's number, and whether the try failed.
         self._days: dict[tuple[float, bool], _Sums] = defaultdict(_Sums)
         #: By node, each with its job's UID.
@@ -92,10 +99,14 @@ class Usage:
         return _figures("Total", [(key[-1], sums) for key, sums in self._sums.items()])
 
     def by(self, grouping: str) -> list[Figures]:
-        """By `dag`, `task` or `queue`, the largest user first."""
+        """By one of `GROUPINGS`, the largest user first. A try counts whole for each of its DAG's tags."""
         groups = defaultdict(list)
-        for (dag_id, task_id, queue, failed), sums in self._sums.items():
-            groups[_NAMES[grouping](dag_id, task_id, queue)].append((failed, sums))
+        for (dag_id, task_id, queue, owner, tags, failed), sums in self._sums.items():
+            # Neither id can hold a slash.
+            names = {"dag": [dag_id], "task": [f"{dag_id}/{task_id}"], "queue": [queue]}
+            names |= {"owner": [owner or UNKNOWN], "tag": list(tags) or [NO_TAG if owner else UNKNOWN]}
+            for name in names[grouping]:
+                groups[name].append((failed, sums))
         rows = (_figures(name, parts) for name, parts in groups.items())
         return sorted(rows, key=lambda row: (-row.gpu_hours, -row.cpu_hours, row.name))
 
@@ -125,7 +136,9 @@ class Usage:
 
     def add(self, record: UsageRecord) -> None:
         """It runs for each record of the period, so the usual one costs no call, not even to `min`."""
-        sums = self._sums[record.dag_id, record.task_id, record.queue, record.failed]
+        sums = self._sums[
+            record.dag_id, record.task_id, record.queue, record.owner, record.tags, record.failed
+        ]
         sums.tries += 1
         wait = 0.0
         for job in record.jobs:
@@ -147,6 +160,9 @@ class Usage:
                 day.cpu_seconds += held * cpus
                 sums.gpu_seconds += held * gpus
                 sums.cpu_seconds += held * cpus
+                if job.measured_share:
+                    sums.measured_gpu_seconds += held * gpus * job.measured_share
+                    sums.idle_gpu_seconds += held * gpus * job.idle_share
                 start = midnight
         if record.jobs:
             sums.waits[wait] += 1
@@ -170,18 +186,10 @@ class Usage:
         )
 
 
-_NAMES: dict[str, Callable[[str, str, str], str]] = {
-    "dag": lambda dag_id, task_id, queue: dag_id,
-    # Neither id can hold a slash.
-    "task": lambda dag_id, task_id, queue: f"{dag_id}/{task_id}",
-    "queue": lambda dag_id, task_id, queue: queue,
-}
-GROUPINGS = tuple(_NAMES)
-
-
 def _figures(name: str, parts: list[tuple[bool, _Sums]]) -> Figures:
     every, failed = [sums for _, sums in parts], [sums for has_failed, sums in parts if has_failed]
     gpu, cpu = sum(each.gpu_seconds for each in every), sum(each.cpu_seconds for each in every)
+    measured = sum(each.measured_gpu_seconds for each in every)
     waits: Counter[float] = Counter()
     for each in every:
         waits.update(each.waits)
@@ -197,6 +205,8 @@ def _figures(name: str, parts: list[tuple[bool, _Sums]]) -> Figures:
         worst_wait_seconds=round(max(waits, default=0), 1),
         recoveries=sum(each.recoveries for each in every),
         down_seconds=round(sum(each.down_seconds for each in every), 1),
+        measured_gpu_hours=_hours(measured),
+        idle_gpu_hours=_hours(sum(each.idle_gpu_seconds for each in every)) if measured else None,
     )
 
 

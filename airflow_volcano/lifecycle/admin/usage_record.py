@@ -11,6 +11,7 @@ from dataclasses import replace
 from msgspec import Struct, field, structs
 
 from airflow_volcano.lifecycle.history import Submission, down_between
+from airflow_volcano.telemetry.use import UseTotals
 
 
 class JobFault(Struct, omit_defaults=True, gc=False):
@@ -41,6 +42,9 @@ class JobUsage(Struct, omit_defaults=True, gc=False):
     cut_short: bool = False
     #: The seconds behind `gpus`, by the accelerator's name. Empty in the records of earlier releases.
     accelerator_seconds: dict[str, float] = field(default_factory=dict)
+    #: The shares of those seconds in which the GPUs were measured, and in which they were measured as idle.
+    measured_share: float = 0
+    idle_share: float = 0
 
 
 class UsageRecord(Struct, omit_defaults=True, gc=False):
@@ -51,6 +55,9 @@ class UsageRecord(Struct, omit_defaults=True, gc=False):
     queue: str
     jobs: tuple[JobUsage, ...]
     failed: bool = False
+    #: The task's owner and its DAG's tags. Empty in the records of earlier releases.
+    owner: str = ""
+    tags: tuple[str, ...] = ()
 
 
 class Draft(Struct):
@@ -66,6 +73,8 @@ class Draft(Struct):
     #: None until the try sees its own end. If it was marked or cleared, only Airflow knows whether it failed.
     ended_at: float | None = None
     failed: bool | None = None
+    owner: str = ""
+    tags: tuple[str, ...] = ()
 
     @property
     def last_seen(self) -> float:
@@ -84,16 +93,29 @@ class Draft(Struct):
             _job_usage(each, after, cut_short=not seen.ended_at)
             for seen, each, after in zip(self.history, history, (*history[1:], None), strict=True)
         )
-        return UsageRecord(self.dag_id, self.task_id, self.queue, tuple(jobs), failed)
+        return UsageRecord(self.dag_id, self.task_id, self.queue, tuple(jobs), failed, self.owner, self.tags)
 
 
 def essentials(history: Sequence[Submission]) -> tuple[Submission, ...]:
-    """Without the long lists that no record needs, and that change while the gang is placed."""
-    return tuple(replace(each, nodes=(), failed_pods=(), avoided=each.avoided[:1]) for each in history)
+    """Without what no record needs, and what changes while the gang is placed or runs."""
+    return tuple(
+        replace(job, nodes=(), failed_pods=(), avoided=job.avoided[:1], use=_of_gpus(job.use))
+        for job in history
+    )
+
+
+def _of_gpus(use: UseTotals | None) -> UseTotals | None:
+    return (
+        UseTotals(gpu_seconds=use.gpu_seconds, idle_gpu_seconds=use.idle_gpu_seconds)
+        if use and use.gpu_seconds
+        else None
+    )
 
 
 def _job_usage(job: Submission, after: Submission | None, *, cut_short: bool) -> JobUsage:
     end, up = job.ended_at or 0, job.run_seconds - job.restart_seconds
+    use = job.use or UseTotals()
+    held = max(job.gpu_seconds, use.gpu_seconds, 1)
     faults = filter(None, (*(restart.fault for restart in job.restarts), job.fault))
     return JobUsage(
         uid=job.uid,
@@ -108,4 +130,6 @@ def _job_usage(job: Submission, after: Submission | None, *, cut_short: bool) ->
         faults=tuple(JobFault(each.code, int(each.at or end), each.node, each.bad_nodes) for each in faults),
         cut_short=cut_short,
         accelerator_seconds={name: round(seconds, 1) for name, seconds in job.accelerator_seconds.items()},
+        measured_share=round(use.gpu_seconds / held, 6),
+        idle_share=round(use.idle_gpu_seconds / held, 6),
     )

@@ -10,10 +10,11 @@ from dataclasses import replace
 
 from airflow_volcano.cluster.shared import SharedClient
 from airflow_volcano.diagnosis.cause import Cause
-from airflow_volcano.diagnosis.evidence import SETTLE_SECONDS
+from airflow_volcano.diagnosis.evidence import SETTLE_SECONDS, Snapshot
 from airflow_volcano.diagnosis.waiting import why_waiting
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.kinds.job import Verdict
+from airflow_volcano.lifecycle.follow.alerts import Alerts
 from airflow_volcano.lifecycle.follow.cluster_state import read_cluster_state
 from airflow_volcano.lifecycle.follow.conclusion import Conclusion
 from airflow_volcano.lifecycle.follow.deadlines import OUT_OF_TIME, Deadlines
@@ -23,6 +24,8 @@ from airflow_volcano.lifecycle.follow.place import PlaceWatch
 from airflow_volcano.lifecycle.follow.recorder import Recorder
 from airflow_volcano.lifecycle.follow.stall import StallClock
 from airflow_volcano.lifecycle.follow.summary import result_of, status_of
+from airflow_volcano.lifecycle.follow.survey import Survey
+from airflow_volcano.lifecycle.follow.telemetry import TelemetryWatch
 from airflow_volcano.lifecycle.history import Summary
 from airflow_volcano.lifecycle.jobs import ADOPTED_BY, superseded
 from airflow_volcano.lifecycle.logs.job_logs import JobLogs
@@ -83,6 +86,8 @@ class Follower:
                 return outcome
             finally:
                 if self._logs:
+                    self._survey.close()
+                    self._telemetry.close()
                     keep_place = (
                         not concluded
                         or self._rules.on_finish is not OnFinish.DELETE
@@ -107,8 +112,11 @@ class Follower:
         self._secrets = secrets or []
         self._stall = StallClock(self._client, ref.namespace, rules, secrets, self._emit)
         self._recorder = Recorder(self._client, ref, rules, watch.job, self._emit)
-        logs = self._logs = JobLogs(self._client, ref, watch.job, rules, secrets, self._emit, self._log)
-        watch.on_pod = logs.notice
+        logs = JobLogs(self._client, ref, watch.job, rules, secrets, self._emit, self._log)
+        self._telemetry = TelemetryWatch(watch, rules, logs.checkpoint, self._secrets, self._emit)
+        self._survey = Survey(self._client, watch, rules, logs, self._telemetry)
+        self._alerts = Alerts(rules, self._telemetry, self._emit)
+        self._logs, logs.on_lines, watch.on_pod = logs, self._telemetry.take, logs.notice
         logs.begin(watch.job, watch.roster)
         if culprit := self._recorder.record.culprit:
             watch.roster.remember(culprit)
@@ -119,8 +127,9 @@ class Follower:
         entry, job = self._recorder.submission, self._watch.job
         if not (entry.fault and self._rules.owns_job) or self._watch.gone or superseded(job, self._rules):
             return None
-        summary = Summary.of(self._recorder.history, job.phase, job.queue)
-        return Outcome(False, entry.code, self._recorder.record.report, entry.fault.exit_code, summary)
+        telemetry, report = self._telemetry.record, self._recorder.record.report
+        summary = Summary.of(self._recorder.history, job.phase, job.queue, telemetry)
+        return Outcome(False, entry.code, report, entry.fault.exit_code, summary, telemetry=telemetry)
 
     async def _verdict(self) -> Verdict:
         watch = self._watch
@@ -129,9 +138,12 @@ class Follower:
         while True:
             if self._judge() and (verdict := await self._confirmed()):
                 return verdict
-            if time.time() >= min(look_at, nodes_at, stall_at):
+            if time.time() >= min(look_at, nodes_at, stall_at, self._alerts.due):
                 await self._look_around()
                 await self._recorder.save(watch.job)
+                self._alerts.check(watch.snapshot(), self._masked(self._cause))
+                self._survey.update()
+                self._stall.note_step(self._telemetry.record.steps.run.advanced_at)
                 # A job that is ending anyway has nothing to gain from a node that comes back.
                 nodes_at = await self._nodes.check(grace=0 if watch.job.destination() else None)
                 if self._stall.due(watch.job, watch.roster) <= time.time():
@@ -139,7 +151,7 @@ class Follower:
                 stall_at, looked_at = self._stall.due(watch.job, watch.roster), time.time()
                 look_at = settled_at if settled_at > looked_at else math.inf
             limit = self._deadlines.next_limit(watch.job, watch.roster)
-            wake_at = min(look_at, nodes_at, stall_at, limit[0] if limit else math.inf)
+            wake_at = min(look_at, nodes_at, stall_at, self._alerts.due, limit[0] if limit else math.inf)
             if await watch.wait(None if wake_at == math.inf else max(wake_at - time.time(), 0)):
                 # Looking costs time in proportion to the pods, so a big job is looked at less often.
                 look_at = min(look_at, looked_at + 0.2 + watch.job.size / 500)
@@ -204,7 +216,12 @@ class Follower:
         self._rough_key = rough.key if rough else ""
         self._deadlines.note(self._cause, snapshot.now)
         snapshot = self._place.add_to(snapshot, self._cause)
-        self._emit(JobUpdate(snapshot, self._masked(self._cause), history=self._recorder.history))
+        self._emit(self._update(snapshot, self._masked(self._cause)))
+
+    def _update(self, snapshot: Snapshot, cause: Cause | None) -> JobUpdate:
+        record, uses = self._telemetry.record, self._telemetry.pods
+        self._recorder.note_use(record.use.add_up(uses.values()))
+        return JobUpdate(snapshot, cause, history=self._recorder.history, telemetry=record, uses=uses)
 
     async def _with_figures(self, rough: Cause) -> Cause:
         with suppress(asyncio.TimeoutError):
@@ -219,7 +236,12 @@ class Follower:
         conclusion = Conclusion(
             self._client, self._ref, self._rules, self._watch, self._nodes, logs, self._recorder, self._emit
         )
+        # A failure's pods are about to be deleted, and a success's have printed their last.
+        if not (verdict.succeeded or verdict.code in ("superseded", "job-gone")):
+            await self._survey.finish(every_pod=False)
         snapshot, failure = await conclusion.run(verdict)
+        if verdict.succeeded:
+            await self._survey.finish(every_pod=True)
         if snapshot.job.at_rest:
             self._emit(Note(status_of(snapshot.job, snapshot.roster)[1]))
         cause = self._masked(self._with_wait(failure.cause, verdict)) if failure else None
@@ -228,16 +250,20 @@ class Follower:
         if fault and self._cause and code.endswith("-timeout"):
             fault = fault.after_waiting_for(self._cause.code)
         self._recorder.end(snapshot, code, None if verdict.succeeded else fault)
-        history, report = self._recorder.history, safe_to_log(str(cause), self._secrets) if cause else ""
+        update, report = (
+            self._update(snapshot, cause),
+            safe_to_log(str(cause), self._secrets) if cause else "",
+        )
         await self._recorder.save_end(snapshot.job, report)
-        self._emit(JobUpdate(snapshot, cause, final=True, succeeded=verdict.succeeded, history=history))
+        self._emit(replace(update, final=True, succeeded=verdict.succeeded))
         return Outcome(
             succeeded=verdict.succeeded,
             code=code,
             report=report,
             exit_code=fault.exit_code if fault else None,
-            summary=Summary.of(history, snapshot.job.phase, snapshot.job.queue),
+            summary=Summary.of(update.history, snapshot.job.phase, snapshot.job.queue, update.telemetry),
             result=result_of(snapshot) if self._rules.wants_result and verdict.succeeded else None,
+            telemetry=None if verdict.succeeded else update.telemetry,
         )
 
     def _masked(self, cause: Cause | None) -> Cause | None:

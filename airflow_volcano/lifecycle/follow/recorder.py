@@ -22,10 +22,11 @@ from airflow_volcano.kinds.roster import Member, Roster
 from airflow_volcano.lifecycle.follow.held import HeldCounter
 from airflow_volcano.lifecycle.history import ANNOTATION, MOST_FAILED_PODS, JobRecord, Restart, Submission
 from airflow_volcano.lifecycle.jobs import annotate
-from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Rules, warning
+from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Rules, RunsAgain, warning
+from airflow_volcano.telemetry.use import UseTotals
 from airflow_volcano.timeouts import within
 
-#: Annotations may hold 256 KiB in all, and a log position takes up to 200 kB of that.
+#: Annotations may hold 256 KiB in all, and a log position takes up to 180 kB of that.
 MOST_RESTARTS, MOST_NODES, LONGEST_REPORT = 50, 256, 8000
 
 
@@ -66,8 +67,11 @@ class Recorder:
             and self._rules.history
             and (fault := self._rules.history[-1].fault)
         ):
+            down = max(running - (fault.at or running), 0)
             self._emit(
-                Note(f"The gang runs again, {duration(running - (fault.at or running))} after the fault.")
+                RunsAgain(
+                    f"The gang runs again, {duration(down)} after the fault.", at=running, down_seconds=down
+                )
             )
         # The count rises once more when Volcano gives up.
         if job.restarts > before.restart_count and not job.at_rest:
@@ -79,6 +83,9 @@ class Recorder:
             self._close_restart(running, announce=True)
             self._unexplained &= bool(self.submission.restarts and self.submission.restarts[-1].at)
         self.record = replace(self.record, culprit=_disrupted(roster, running))
+
+    def note_use(self, use: UseTotals | None) -> None:
+        self.submission = replace(self.submission, use=use)
 
     def end(self, snapshot: Snapshot, code: str, fault: Fault | None) -> None:
         self.update(snapshot)
@@ -124,7 +131,7 @@ class Recorder:
             return
         text = msgspec.json.encode(record).decode()
         try:
-            if await within(5, annotate(self._client, self._ref, ANNOTATION, text)):
+            if await within(5, annotate(self._client, self._ref, {ANNOTATION: text})):
                 self._saved = essence
         except (VolcanoError, asyncio.TimeoutError) as error:
             if not self._failed_at:

@@ -9,10 +9,10 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from airflow_volcano.cluster.client import Client
-from airflow_volcano.cluster.cursor import Cursor, Reading, nanoseconds
+from airflow_volcano.cluster.cursor import Cursor, Reading, nanoseconds, stamp_of
 from airflow_volcano.cluster.logs import ContainerLog
 from airflow_volcano.diagnosis.wording import counted, duration, verbatim
 from airflow_volcano.errors import VolcanoError
@@ -21,11 +21,16 @@ from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.roster import Roster
 from airflow_volcano.lifecycle.logs.lines import readable
 from airflow_volcano.lifecycle.records import Emit, Rules, warning
+from airflow_volcano.runtime.frames import PREFIX, USE
+from airflow_volcano.runtime.measure import USUAL_PAUSE
 from airflow_volcano.timeouts import within
 
 MOST_PODS_LISTED = 16
 RETRY_SECONDS = 15
 READ_SECONDS = 60
+#: The runner's samples are no sign of progress, and fill a silent pod's log. A young pod has more.
+_SAMPLE = f"{PREFIX}{USE} ".encode()
+_EARLY_SAMPLES, MOST_LINES = 50, 1000
 
 
 class StallClock:
@@ -42,6 +47,10 @@ class StallClock:
         self._retry_at = 0.0
         #: The containers whose logs are known to have had lines.
         self._printed: set[tuple[str, str]] = set()
+
+    def note_step(self, at: float) -> None:
+        """A step that advances is progress, whatever its line looks like."""
+        self._progress_at = max(self._progress_at, at)
 
     def due(self, job: Job, roster: Roster) -> float:
         if self._limit == math.inf or job.restarting or job.at_rest or job.destination():
@@ -79,7 +88,7 @@ class StallClock:
     def _stalled(self, pods: list[Pod], last_lines: list[tuple[float, str]]) -> Verdict:
         now, oldest_first = time.time(), sorted(zip(last_lines, (pod.name for pod in pods), strict=True))
         account = [
-            f"  {name}, {duration(now - at)} ago: {text}" if at else f"  {name} has printed nothing"
+            f"  {name}, {duration(now - at)} ago: {text}" if at else f"  {name} has printed nothing{text}"
             for (at, text), name in oldest_first[:MOST_PODS_LISTED]
         ]
         if (rest := len(pods) - MOST_PODS_LISTED) > 0:
@@ -97,7 +106,9 @@ class StallClock:
 
     async def _latest_progress(self, pod: Pod) -> float:
         """When it last made progress within the limit, by its node's clock. 0 if it has made none."""
-        window = {"sinceSeconds": str(math.ceil(self._limit))} | ({} if self._text else {"tailLines": "1"})
+        window = {"sinceSeconds": str(math.ceil(self._limit))}
+        if not self._text:
+            window["tailLines"] = str(_EARLY_SAMPLES + math.ceil(self._limit / USUAL_PAUSE))
         for log in self._logs(pod):
             if at := (await _last_match(log, self._text, **window))[0] or await self._rotated_at(pod, log):
                 self._printed.add((pod.uid, log.container))
@@ -106,19 +117,31 @@ class StallClock:
 
     async def _rotated_at(self, pod: Pod, log: ContainerLog) -> float:
         """A node serves only its newest log file. Progress may be in the one before, if this one is young."""
-        first_at = (await _last_match(log, b"", limitBytes="40"))[0]
+        first_at = await _first_time(log)
         if not first_at and (pod.uid, log.container) in self._printed:
             self._printed.remove((pod.uid, log.container))
             self._retry_at = time.time() + self._limit
-        return first_at if first_at > time.time() - self._limit else 0
+        # The first sample comes a second after the start.
+        is_young = first_at > max(time.time() - self._limit, (pod.started_at or 0) + 3)
+        return first_at if is_young else 0
 
     async def _last_line(self, pod: Pod) -> tuple[float, str]:
         at, line = max(
             [await _last_match(log, b"", tailLines="1") for log in self._logs(pod)], default=(0, b"")
         )
+        if not at and pod.work:
+            at, line = await _last_match(self._logs(pod)[0], b"", tailLines=str(MOST_LINES))
+        if not at:
+            is_old = time.time() - (pod.started_at or math.inf) > USUAL_PAUSE * (MOST_LINES - _EARLY_SAMPLES)
+            return 0, " for hours" if is_old else ""
         if self._secrets is None:
             return at, "(left out, since secrets can't be masked)"
         return at, verbatim(readable(line, self._secrets).strip(), 120)
+
+
+async def _first_time(log: ContainerLog) -> float:
+    start = await within(READ_SECONDS, log.read(most=40, timestamps="true", limitBytes="40"))
+    return nanoseconds(stamp) / 1e9 if (stamp := stamp_of(start)) else 0
 
 
 async def _last_match(log: ContainerLog, text: bytes, **query: str) -> tuple[float, bytes]:
@@ -128,11 +151,14 @@ async def _last_match(log: ContainerLog, text: bytes, **query: str) -> tuple[flo
     def scan(lines: bytes) -> None:
         nonlocal found
         for line in reversed(lines.split(b"\n")) if text in lines else ():
-            stamp, _, said = line.partition(b" ")
-            if text in said:
-                with suppress(ValueError):
-                    found = nanoseconds(stamp) / 1e9, line
-                    return
+            said = line[len(stamp := stamp_of(line)) :]
+            if stamp and text in said and _SAMPLE not in said:
+                found = nanoseconds(stamp) / 1e9, line
+                return
+            # A line that grows without end, such as a bar, has its timestamp only on its first piece.
+            if not stamp and text in said and b"\r" in said and "sinceSeconds" in query:
+                found = time.time(), line
+                return
 
     async def read() -> None:
         reading = Reading(Cursor())

@@ -1,4 +1,4 @@
-"""Saves on a job how far its log is stored. The next follower starts there, and reads the rest again."""
+"""Saves on a job how far its log is stored, and its telemetry. The next follower goes on from there."""
 
 from __future__ import annotations
 
@@ -19,9 +19,10 @@ from airflow_volcano.lifecycle.logs.position import LogPosition
 from airflow_volcano.lifecycle.logs.tail import Position
 from airflow_volcano.lifecycle.logs.task_log import Storage, TaskLog
 from airflow_volcano.lifecycle.records import Emit, JobRef, warning
+from airflow_volcano.telemetry.record import Telemetry
 from airflow_volcano.timeouts import within
 
-LOG_POSITION = "log-position"
+LOG_POSITION, TELEMETRY = "log-position", "telemetry"
 #: A position is saved this often, and less often in a process with more jobs than that many seconds.
 SAVE_EVERY = 60
 #: The containers whose first lines come within this time share a save.
@@ -30,8 +31,8 @@ GATHER_SECONDS = 2
 PART_SECONDS, PART_BYTES = 1800, 4 << 20
 #: How long a verdict waits for the last part.
 LAST_PART_SECONDS = 20
-#: Annotations may hold 256 KiB in all. That is about 1,000 containers.
-LONGEST_POSITION = 200_000
+#: Annotations may hold 256 KiB in all. That is about 900 containers.
+LONGEST_POSITION = 180_000
 
 _log = logging.getLogger(__name__)
 _saving: set[Checkpoint] = set()
@@ -43,7 +44,8 @@ class Checkpoint:
     def __init__(self, ref: JobRef, log: TaskLog, emit: Emit, start: LogPosition, *, may_save: bool) -> None:
         self.logged, self.stored = start, deepcopy(start)
         self._ref, self._log, self._emit, self._may_save = ref, log, emit, may_save
-        self._saved, self._was_refused = "", False
+        self.telemetry: Telemetry | None = None
+        self._saved, self._was_refused = 0, False
         #: The time and the volume at which storing was last tried.
         self._tried = time.monotonic(), start.volume
         self._saver: asyncio.Task[None] | None = None
@@ -54,9 +56,9 @@ class Checkpoint:
         self._client, self._save_under_way = client, asyncio.Lock()
         self._saver = None if self._is_all_stored else asyncio.create_task(self._keep_saving())
 
-    def note(self, key: str, lines: bytes) -> None:
-        """This container's lines were logged."""
-        self.logged.volume += len(lines)
+    def note(self, key: str, lines: bytes, size: int) -> None:
+        """This container's lines were logged, and count as so many bytes."""
+        self.logged.volume += size
         now, stored = self.logged.positions[key], self.stored.positions.get(key)
         if not (stored and (stored.cursor.stamp or stored.first)):
             self.stored.positions[key] = Position(now.uid, now.restarts, first=stamp_of(lines).decode())
@@ -64,6 +66,9 @@ class Checkpoint:
         elif stored.uid != now.uid:
             # So that the next follower warns, should this pod be gone as well by then.
             stored.complete = False
+        self.start_saving()
+
+    def start_saving(self) -> None:
         self._saver = self._saver or asyncio.create_task(self._keep_saving())
 
     async def store_last_part(self) -> bool:
@@ -138,13 +143,16 @@ class Checkpoint:
         for key, silent in self.logged.positions.items():
             self.stored.positions.setdefault(key, Position(silent.uid, silent.restarts))
         text = msgspec.json.encode(self.stored).decode()
-        if len(text) > LONGEST_POSITION:
-            text = "{}"
-        if not self._may_save or text == self._saved:
+        texts = (
+            {LOG_POSITION: text if len(text) <= LONGEST_POSITION else "{}"} if self.stored.positions else {}
+        )
+        if self.telemetry and self.telemetry.chart.start:
+            texts[TELEMETRY] = msgspec.json.encode(self.telemetry).decode()
+        if not (self._may_save and texts) or (digest := hash(tuple(texts.values()))) == self._saved:
             return
         try:
-            if await annotate(self._client, self._ref, LOG_POSITION, text):
-                self._saved = text
+            if await annotate(self._client, self._ref, texts):
+                self._saved = digest
         except (NotFoundError, ConflictError):
             self._may_save = False
         except (ForbiddenError, RefusedError) as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -19,7 +19,7 @@ from airflow_volcano.cluster.watch import ASK_AGAIN_SECONDS, PASSING_REFUSALS
 from airflow_volcano.diagnosis.wording import some
 from airflow_volcano.errors import ForbiddenError, VolcanoError
 from airflow_volcano.kinds.job import MOST_PODS_FOLLOWED, Job
-from airflow_volcano.kinds.pods import MESH_PROXIES
+from airflow_volcano.kinds.pods import MESH_PROXIES, Pod
 from airflow_volcano.kinds.roster import Member, Roster
 from airflow_volcano.lifecycle.jobs import read_job
 from airflow_volcano.lifecycle.logs.checkpoint import LOG_POSITION, Checkpoint
@@ -31,6 +31,7 @@ from airflow_volcano.lifecycle.logs.tail import Position, Tail
 from airflow_volcano.lifecycle.logs.task_log import TaskLog
 from airflow_volcano.lifecycle.polling import rounds
 from airflow_volcano.lifecycle.records import Emit, JobRef, Lines, Note, Rules, warning
+from airflow_volcano.runtime.frames import PREFIX
 from airflow_volcano.timeouts import within
 
 #: How long the logs of a job that has ended may give nothing before they are given up.
@@ -40,6 +41,7 @@ HAND_OVER_SECONDS, SKIP_SECONDS = 2, 10
 #: And for one that writes the file itself. Airflow gives up on a trigger 60 s after `execution_timeout`.
 WRITE_SECONDS = 30
 
+_FRAME = PREFIX.encode()
 _log = logging.getLogger(__name__)
 
 
@@ -76,14 +78,17 @@ class JobLogs:
         #: The containers that are left to the worker, and on the worker those that were left to it.
         self._handed_over: list[str] = []
         self._taken_over = set(unread.positions if unread else ())
-        self._on = rules.log_pods is not None and secrets is not None
+        self.may_be_read = secrets is not None
+        #: Gets each container's lines as the node sent them, with the pod, the container and its run.
+        self.on_lines: Callable[[Pod, str, tuple[str, int], bytes], None] = lambda *_: None
+        self._on = rules.log_pods is not None and self.may_be_read
         self._may_save = rules.owns_job and unread is None
         if log.checkpoint is None:
             resumes = self._on and self._may_save and LOG_POSITION in job.annotations
             start = self._resume(job) if resumes else unread or LogPosition()
             log.checkpoint = Checkpoint(ref, log, emit, start, may_save=self._may_save)
-        self._checkpoint = log.checkpoint
-        self._checkpoint.open(client)
+        self.checkpoint = log.checkpoint
+        self.checkpoint.open(client)
         self._on &= self._position.volume < rules.log_limit_bytes
         self._draining, self._was_refused = asyncio.Event(), False
 
@@ -99,7 +104,7 @@ class JobLogs:
 
     @property
     def _position(self) -> LogPosition:
-        return self._checkpoint.logged
+        return self.checkpoint.logged
 
     def begin(self, job: Job, roster: Roster) -> None:
         for member in roster.members.values():
@@ -144,6 +149,10 @@ class JobLogs:
                 self._tasks[key] = asyncio.create_task(self._run(self._tails[key]))
             if key in self._tails:
                 self._tails[key].update(pod, gone=member.gone)
+
+    def follows(self, pod: Pod) -> bool:
+        key = f"{pod.name}/{pod.work[0].name}"
+        return self._on and key in self._tails and key not in self._handed_over
 
     def _wanted(self, job: Job, member: Member) -> bool:
         choice, pod = self._rules.log_pods, member.pod
@@ -198,7 +207,10 @@ class JobLogs:
             tail.skipped_lines += text.count("\n")
         elif text:
             self._emit(Lines(text.replace("\n", f"\n[{tail.tag}] ")[1:]))
-        self._checkpoint.note(f"{tail.log.pod}/{tail.log.container}", raw)
+        # A week of a large gang's frames would use up the limit.
+        size = min(len(text) + 1, len(raw)) if _FRAME in raw else len(raw)
+        self.checkpoint.note(f"{tail.log.pod}/{tail.log.container}", raw, size)
+        self.on_lines(tail.pod, tail.log.container, (tail.position.uid, tail.position.restarts), raw)
         if self._position.volume >= (limit := self._rules.log_limit_bytes):
             for each in self._tails.values():
                 self.last_lines.forget(each.position.uid, each.log.container)
@@ -238,11 +250,11 @@ class JobLogs:
             await self._read_to_end()
         finally:
             shortcut.cancel()
-        if await self._checkpoint.store_last_part():
+        if await self.checkpoint.store_last_part():
             rest = {key: self._tails[key].position for key in self._handed_over}
             unread = LogPosition(exact=True, volume=self._position.volume, positions=rest)
         else:
-            stored = self._checkpoint.stored
+            stored = self.checkpoint.stored
             rest = {key: Position() for key in self._handed_over} | stored.positions
             unread = LogPosition(volume=stored.volume, positions=rest)
         if rest:
@@ -284,4 +296,4 @@ class JobLogs:
         for task in self._tasks.values():
             task.cancel()
         self._on = False
-        await self._checkpoint.close(resumable=resumable)
+        await self.checkpoint.close(resumable=resumable)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-#: Starts a line that carries data for the operator, and is left out of the task log.
-DATA_PREFIX = "##airflow-volcano## "
+from airflow_volcano.runtime.frames import PREFIX, STATUS, USE
+
 MASK = "***"
 
 _STAMP = re.compile(r"\n[0-9]{4}-[0-9][0-9]-[0-9][0-9]T[!-~]+ ?")
-# Data may follow a line that was left unfinished. There, only its tag and its base64 tell it from text.
-_DATA = re.compile(
-    rf"\n{DATA_PREFIX}.*|{DATA_PREFIX}[0-9a-f]{{8}} (?:[\w+/=]{{64,}}|(?:[\w+/=]{{4}})+\r?$)",
+# A frame may follow a line that was left unfinished. There, only its tag and its payload tell it from text.
+_FRAME = re.compile(
+    rf"\n{PREFIX}.*|{PREFIX}(?:{USE}|{STATUS}) \{{.*"
+    rf"|{PREFIX}[0-9a-f]{{8}} (?:[\w+/=]{{64,}}|(?:[\w+/=]{{4}})+\r?$)",
     re.ASCII | re.MULTILINE,
 )
 # Colours stay, since Airflow shows them. Whatever else moves a cursor or breaks a line goes.
@@ -29,8 +30,8 @@ def readable(raw: bytes, secrets: Collection[str] = (), *, stamped: bool = True)
     text = "\n" + raw.removesuffix(b"\n").decode(errors="backslashreplace")
     if stamped:
         text = _STAMP.sub("\n", text)
-    if DATA_PREFIX in text:
-        text = _DATA.sub("", text)
+    if PREFIX in text:
+        text = _FRAME.sub("", text)
     # Before the text is changed, and again after: either may be what shows a secret whole.
     text = _masked(text, secrets)
     if raw.translate(None, _PRINTABLE):

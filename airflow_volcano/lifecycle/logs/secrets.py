@@ -15,7 +15,7 @@ from airflow_volcano.cluster.resources import Resource
 from airflow_volcano.errors import ForbiddenError
 from airflow_volcano.lifecycle.logs.secret_forms import SHELL_QUOTE, Redact, forms_of, secrets_in
 from airflow_volcano.lifecycle.records import JobRef, SecretPlace
-from airflow_volcano.runtime.call import CALL
+from airflow_volcano.runtime.runner import CALL
 from airflow_volcano.spec.bundle import Bundle
 
 Path = list[str | int]

@@ -62,7 +62,7 @@ class Tail:
         self._skipped = SkippedTime(position.cursor)
 
     def update(self, pod: Pod, *, gone: bool) -> None:
-        self._pod, self._gone = pod, gone
+        self.pod, self._gone = pod, gone
         self.read_now()
 
     def read_now(self, *, closing: bool = False) -> None:
@@ -103,19 +103,19 @@ class Tail:
     @property
     def _container(self) -> Container:
         missing = Container(self.log.container)
-        return next((c for c in self._pod.containers if c.name == missing.name), missing)
+        return next((c for c in self.pod.containers if c.name == missing.name), missing)
 
     @property
     def _run(self) -> tuple[str, int]:
-        return self._pod.uid, self._container.restarts
+        return self.pod.uid, self._container.restarts
 
     @property
     def _running(self) -> bool:
-        return self._container.running_since is not None and not (self._gone or self._pod.ended)
+        return self._container.running_since is not None and not (self._gone or self.pod.ended)
 
     @property
     def _about_to_restart(self) -> bool:
-        pod, end = self._pod, self._container.exit
+        pod, end = self.pod, self._container.exit
         over = self._closing or pod.ended or pod.deleted_at or pod.restart_policy == "Never"
         always = pod.restart_policy == "Always" and not self._container.init
         return not over and end is not None and (always or end.code != 0)
@@ -124,7 +124,7 @@ class Tail:
         """Read what there is to read. Returns how long to wait, or None for until the pod changes."""
         position, run = self.position, self._run
         if not self._container.started:
-            if position.uid and not position.complete and (self._pod.ended or position.uid != self._pod.uid):
+            if position.uid and not position.complete and (self.pod.ended or position.uid != self.pod.uid):
                 self._close_gone_pod()
             return None
         try:
@@ -146,7 +146,7 @@ class Tail:
             async with self._pacer.reads, self.log.read_slot():
                 await self._read(run, *(["previous"] if between else []), last=not running)
             position.complete = not running and run == self._run
-            if running and self._closing and self._pod.deleted_at:
+            if running and self._closing and self.pod.deleted_at:
                 self._warn_of_gap("it was still shutting down when the task ended")
             return READ_EVERY * random.uniform(0.75, 1.25) if running else 0
         except NotFoundError:
@@ -178,7 +178,7 @@ class Tail:
             self._emit(Note(f"{self.tag} restarted. Restarts so far: {restarts}."))
         elif position.uid:
             self._emit(
-                Note(f"{self.tag} is now a new pod on {self._pod.node}, with UID {uid} (was {position.uid}).")
+                Note(f"{self.tag} is now a new pod on {self.pod.node}, with UID {uid} (was {position.uid}).")
             )
         position.uid, position.restarts, position.complete, self._ended = uid, restarts, False, None
         self._drop_anchor()
@@ -225,7 +225,7 @@ class Tail:
             # A log is asked for by name, so this may be the log of a run that we haven't heard of yet.
             if raw := await self.log.client.get(PODS, self.log.namespace, self.log.pod):
                 self.update(Pod.of(raw), gone=False)
-            if self._ended and (raw is None or self._pod.deleted_at):
+            if self._ended and (raw is None or self.pod.deleted_at):
                 raise NotFoundError(f"The log of {self.log.pod} was deleted with its container.") from None
             if run == self._run:
                 self._warn_of_gap("the node rotated the log before they were read")
@@ -287,7 +287,7 @@ class Tail:
                 self._ended.check_anchor()
                 return
         self._warn_of_gap("the pod was gone before its log was read to the end")
-        if end and end.code and end.message and position.uid == self._pod.uid and not position.cursor.repeats:
+        if end and end.code and end.message and position.uid == self.pod.uid and not position.cursor.repeats:
             self._deliver(self, end.message.encode())
 
     def _warn_of_gap(self, why: str) -> None:

@@ -13,7 +13,7 @@ from airflow_volcano.cluster.shared import SharedClient
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.lifecycle.cleanup import bring_to_rest
 from airflow_volcano.lifecycle.follow.follower import Follower
-from airflow_volcano.lifecycle.records import Emit, JobRef, Outcome, Rules, warning
+from airflow_volcano.lifecycle.records import AlertDue, Emit, JobRef, Outcome, Rules, warning
 from airflow_volcano.lifecycle.run.recovery import Finish, Resubmit, decide
 
 #: After an attempt that lasted this long, an error is a new one.
@@ -52,6 +52,8 @@ async def despite_errors(
         began = time.time()
         try:
             return await attempt()
+        except AlertDue:
+            raise
         except Exception as error:
             now = time.time()
             if not failures or now - began > HEALTHY_SECONDS:

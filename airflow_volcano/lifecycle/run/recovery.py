@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from airflow_volcano.diagnosis.wording import duration
 from airflow_volcano.lifecycle.history import Submission, recoveries_after
-from airflow_volcano.lifecycle.records import Outcome, Rules
+from airflow_volcano.lifecycle.records import Alert, JobRef, Outcome, Rules
 
 #: After a job that ran this long, a fault is a new one, and is recovered at once.
 STEADY_SECONDS = 300
@@ -36,9 +36,9 @@ def decide(outcome: Outcome, rules: Rules) -> Finish | Resubmit:
     if outcome.succeeded or not history or not rules.owns_job:
         return Finish()
     latest = history[-1]
+    next_rules = replace(rules, history=history, avoided=_bad_nodes(history), telemetry=outcome.telemetry)
     if latest.had_no_room:
-        rules = replace(rules, history=history, avoided=_bad_nodes(history))
-        return Resubmit(rules, 0, allowed_again(latest.avoided[0]))
+        return Resubmit(next_rules, 0, allowed_again(latest.avoided[0]))
     asked = fault.exit_code in rules.recover_on_exit_codes
     if not (fault.recoverable or asked):
         return Finish()
@@ -60,7 +60,16 @@ def decide(outcome: Outcome, rules: Rules) -> Finish | Resubmit:
         return Finish(f"{what}, but execution_timeout leaves no time for another job.")
     why = f"Recovery {number} of {rules.max_recoveries}: job {latest.name} is replaced by a new one"
     why += f", after a pause of {duration(pause)}, because it ran for less than 5 minutes." if pause else "."
-    return Resubmit(replace(rules, history=history, avoided=_bad_nodes(history)), at, why)
+    return Resubmit(next_rules, at, why)
+
+
+def recovery_alert(replaced: Outcome, new: JobRef, rules: Rules) -> Alert:
+    """`rules` are those of the new job."""
+    fault, old = replaced.fault, replaced.summary.submissions[-1].name
+    where = f", in pod {fault.pod} on node {fault.node}" if fault.pod and fault.node else ""
+    count = f"Recovery {recoveries_after(rules.history)} of {rules.max_recoveries}"
+    message = f"{count}: job {new} replaces {old}, which ended as {replaced.code}{where}."
+    return Alert("recovered", message, new.name, replaced.code, new.uid)
 
 
 def _bad_nodes(history: Sequence[Submission]) -> tuple[str, ...]:

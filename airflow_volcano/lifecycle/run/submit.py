@@ -167,11 +167,11 @@ class Submitter:
     async def _mark_as_adopted(self, ref: JobRef, job: Job) -> None:
         try:
             async for _ in rounds(MARK_SECONDS):
-                if await annotate(self._client, ref, ADOPTED_BY, str(self._identity.try_number)):
+                if await annotate(self._client, ref, {ADOPTED_BY: str(self._identity.try_number)}):
                     break
             for name in (ON_FINISH, OUTLIVES_TASK):
                 if (wanted := self._annotations.get(name)) != job.annotations.get(name):
-                    await annotate(self._client, ref, name, wanted)
+                    await annotate(self._client, ref, {name: wanted})
         except ForbiddenError as error:
             self._emit(warning(f"An earlier try that is still alive won't know to let go of it. {error}"))
 

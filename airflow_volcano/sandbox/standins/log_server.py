@@ -17,7 +17,7 @@ from airflow_volcano.sandbox.certificates import self_signed
 
 from .client import Api, dig, uid
 from .kubelet import Kubelet
-from .logs import Log, stamp, unstamped
+from .logs import Log, stamp, stamped, unstamped
 from .pods import RunningPod
 
 _WAITING_WORDS = {
@@ -79,7 +79,7 @@ async def _answer(api: Api, kubelets: Mapping[str, Kubelet], request: web.Reques
         await response.prepare(request)
         async with aclosing(log.read(follow=follow, since=since, tail=tail)) as chunks:
             async for chunk in chunks:
-                chunk = (chunk if timestamps else unstamped(chunk))[:room]
+                chunk = (stamped if timestamps else unstamped)(chunk)[:room]
                 await _connected(kubelet)
                 await response.write(chunk)
                 if room is not None and (room := room - len(chunk)) <= 0:

@@ -14,8 +14,11 @@ from typing import BinaryIO
 _ROTATION_BYTES = 10 * 2**20
 _ROTATION_SECONDS = 10
 _LONGEST_LINE = 16 * 2**20
+#: A line that is redrawn and never ends is written in pieces of this size. Each ends with a mark in the file.
+_PIECE, _GOES_ON = 16 * 1024, b"\x00\x1e\x00"
 _CHUNK = 2**18
 _STAMP = re.compile(rb"^.{31}", re.MULTILINE)
+_CONTINUATION = re.compile(rb"^.{29}Z\+", re.MULTILINE)
 
 
 def stamp(seconds: float) -> bytes:
@@ -24,7 +27,16 @@ def stamp(seconds: float) -> bytes:
 
 
 def unstamped(lines: bytes) -> bytes:
-    return _STAMP.sub(b"", lines)
+    return _STAMP.sub(b"", lines).replace(_GOES_ON + b"\n", b"")
+
+
+def stamped(lines: bytes) -> bytes:
+    """As the kubelet serves them: only the first piece of a line has a stamp."""
+    return (
+        _CONTINUATION.sub(b"", lines).replace(_GOES_ON + b"\n", b"")
+        if b"Z+" in lines or _GOES_ON in lines
+        else lines
+    )
 
 
 class Log:
@@ -36,7 +48,7 @@ class Log:
         self._loop = asyncio.get_running_loop()
         self._opened = self._loop.time()
         self._rotation: asyncio.TimerHandle | None = None
-        self._clock = 0
+        self._clock, self._in_a_line = 0, False
         self._changed = asyncio.Event()
         self._unfinished: dict[int, bytearray] = {}
         self._open_pipes: set[int] = set()
@@ -102,10 +114,12 @@ class Log:
             return
         rest = self._unfinished[pipe]
         rest += data
-        if b"\n" in data or len(rest) > _LONGEST_LINE:
-            *lines, last = bytes(rest).replace(b"\r\n", b"\n").split(b"\n")
-            rest[:] = last if lines else b""
-            self._write(lines or [last])
+        if b"\n" in data:
+            *lines, rest[:] = bytes(rest).replace(b"\r\n", b"\n").split(b"\n")
+            self._write(lines)
+        if len(rest) >= (_PIECE if b"\r" in data else _LONGEST_LINE):
+            self._write([bytes(rest)], end=_GOES_ON + b"\n")
+            rest.clear()
 
     def _release(self, pipe: int) -> None:
         if pipe in self._open_pipes:
@@ -124,7 +138,9 @@ class Log:
             second, first = second + 1, 0
         self._clock = second * 10**9 + first + len(lines)
         form = stamp(second) + b"%09dZ %b"
-        self._file.write(b"\n".join([form % numbered for numbered in enumerate(lines, first)]) + end)
+        text = b"\n".join([form % numbered for numbered in enumerate(lines, first)]) + end
+        self._file.write(text.replace(b"Z ", b"Z+", 1) if self._in_a_line else text)
+        self._in_a_line = end.startswith(_GOES_ON)
         self._file.flush()
         self._announce()
         if self._file.tell() >= _ROTATION_BYTES and not self._rotation:

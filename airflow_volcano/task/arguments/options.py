@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import re
 import sys
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
@@ -87,6 +88,19 @@ def _problems(operator: Any) -> Iterator[str]:
     if not isinstance(operator.runner, bool | None):
         yield f"runner is {quoted(operator.runner)}, but must be True, False or None."
     yield from _callback_problems(operator.on_event_callback)
+    if operator.progress_pattern is not None:
+        yield from _pattern_problems(operator.progress_pattern)
+
+
+def _pattern_problems(pattern: Any) -> Iterator[str]:
+    if not isinstance(pattern, str):
+        yield f"progress_pattern is {quoted(pattern)}, but must be a regular expression, as text."
+        return
+    try:
+        if "step" not in re.compile(pattern).groupindex:
+            yield r"progress_pattern has no group named step. An example: step (?P<step>\d+)/(?P<total>\d+)"
+    except re.error as error:
+        yield f"progress_pattern is not a regular expression: {error}."
 
 
 def _callback_problems(given: Any) -> Iterator[str]:

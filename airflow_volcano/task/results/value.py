@@ -14,45 +14,25 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_volcano import compat
 from airflow_volcano.errors import JobFailedError, NotFoundError
-from airflow_volcano.runtime.result import DATA_PREFIX, LARGEST_RESULT, check_writable
+from airflow_volcano.runtime.frames import PREFIX
+from airflow_volcano.runtime.result import check_writable
+from airflow_volcano.runtime.sending import LARGEST_RESULT, RECEIPT
 from airflow_volcano.runtime.values import BadValueError, place, to_json
 from airflow_volcano.spec.request import RESULT_PATH
 
 if TYPE_CHECKING:
     from airflow_volcano.hooks.volcano import VolcanoHook
     from airflow_volcano.lifecycle.records import JobRef, Outcome, Result
-    from airflow_volcano.operators.base import VolcanoBaseOperator
 
 _USE_STORAGE = "Write it to storage and return its address."
-_SET_IMAGE = 'For up to 2 MiB, set [volcano] result_image: see "Results" in docs/frameworks.md.'
+SET_IMAGE = 'For up to 2 MiB, set [volcano] result_image: see "Results" in docs/frameworks.md.'
 #: Of the end of a log. More than a kubelet keeps in one file by default.
 _LOG_BYTES = 16 * 2**20
 
 
-def prepare(job: dict[str, Any], operator: VolcanoBaseOperator) -> None:
-    """Let rank 0 of a job that has been hashed send a large result, where there is a safe way."""
-    from airflow_volcano.kinds.pods import Pod
-    from airflow_volcano.kinds.registry import kind_in
-    from airflow_volcano.task.connection import flag, setting
-    from airflow_volcano.task.results import routes as result_routes
-
-    outline = kind_in([job]).unsent(job)
-    wraps, image = flag("result_wrapper"), setting("result_image")
-    for role, template in zip(outline.roles, operator.pod_templates(job), strict=False):
-        pod = template.get("spec") or {}
-        has_file = any(c.get("terminationMessagePath") == RESULT_PATH for c in pod.get("containers", ())[:1])
-        if has_file and outline.is_leader(Pod("", "", role=role.name)):
-            if wraps and result_routes.wrap_command(pod):
-                return
-            if image:
-                result_routes.add_sidecar(pod, image)
-            else:
-                operator.log.info("This job can return at most 4 KiB. %s", _SET_IMAGE)
-
-
 def read(hook: VolcanoHook, ref: JobRef, outcome: Outcome, log: Any) -> Any:
     """What rank 0 of a job that succeeded wrote to the result file. The job must still be there."""
-    from airflow_volcano.task.results.senders import NOT_SENT, RECEIPT
+    from airflow_volcano.task.results.senders import NOT_SENT
 
     result = outcome.result
     if result is None:
@@ -75,7 +55,7 @@ def read(hook: VolcanoHook, ref: JobRef, outcome: Outcome, log: Any) -> Any:
         if cut and not sent:
             raise bad(
                 f"{where} was cut off at {result.limit} bytes, which is all that Kubernetes keeps. "
-                f"{_USE_STORAGE} {_SET_IMAGE}"
+                f"{_USE_STORAGE} {SET_IMAGE}"
             )
         if not sent:
             log.warning("%s holds the character U+FFFD. The file may not have been UTF-8.", where)
@@ -98,7 +78,7 @@ def from_log(hook: VolcanoHook, ref: JobRef, result: Result, sha256: str = "") -
         raise bad(f"{lost}: the pod is gone. If ttlSecondsAfterFinished removed it, raise that.") from None
     parts: dict[bytes, list[bytes]] = {}
     # The first part may start in the middle of a line that the job left unfinished.
-    for tag, part in re.findall(DATA_PREFIX.encode() + rb"([0-9a-f]{8}) ([A-Za-z0-9+/=]+)", text):
+    for tag, part in re.findall(PREFIX.encode() + rb"([0-9a-f]{8}) ([A-Za-z0-9+/=]+)", text):
         parts.setdefault(tag, []).append(part)
     for tag in reversed(parts):
         with suppress(ValueError):

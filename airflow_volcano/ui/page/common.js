@@ -42,6 +42,14 @@ const badge = (tone, text) => el("span", { className: `badge ${tone}` }, text);
 const count = (number) => number.toLocaleString("en");
 const toggle = (pressed, onclick, ...label) => el("button", { ariaPressed: String(pressed), onclick }, ...label);
 
+const stepText = ({ step, total }) => `Step ${count(step)}${total ? ` of ${count(total)}` : ""}`;
+const shareDone = ({ step, total }) => `${Math.floor((100 * step) / total)}%`;
+
+function progressBar({ step, total }, tone) {
+  const about = { className: "meter", role: "progressbar", ariaLabel: "Steps", ariaValueNow: String(step), ariaValueMax: String(total) };
+  return el("div", about, el("span", { className: tone, style: { width: `${((100 * step) / total).toFixed(1)}%` } }));
+}
+
 // The same text as `duration` in diagnosis/wording.py gives.
 function duration(seconds) {
   const s = Math.max(Math.round(seconds), 0);

@@ -2,7 +2,7 @@ const REFRESH_MS = { now: 5000, history: 60000 };
 const FIRST_ROWS = 25;
 const VIEWS = { now: "Now", history: "History" };
 const PERIODS = { 1: "24 hours", 7: "7 days", 30: "30 days", 90: "90 days" };
-const GROUPINGS = { dag: "By DAG", task: "By task", queue: "By queue", node: "Nodes to repair" };
+const GROUPINGS = { dag: "By DAG", task: "By task", queue: "By queue", owner: "By owner", tag: "By tag", node: "Nodes to repair" };
 const STATUSES = { trouble: "Trouble", blocked: "Can't start", recovering: "Recovering", waiting: "Waiting", submitted: "Submitted", starting: "Starting", running: "Running", ending: "Ending" };
 const REFUSALS = { 403: "You need the right to read task instances." };
 
@@ -98,6 +98,7 @@ function queueSection({ name, state, shares, seen, gangs }, now) {
     ["State", (gang) => badge(gang.status, STATUSES[gang.status])],
     ["Task", (gang) => [taskLink(gang), el("small", null, gang.run_id)]],
     ["Size", size],
+    ["Progress", progressOf],
     ["Age", (gang) => gang.created && age(gang.created), "number"],
     ["Est. place", (gang) => gang.place && count(gang.place), "number"],
     ["Reason", (gang) => [gang.reason, gang.code && el("code", null, gang.code), gang.recoveries && el("small", null, recoveries(gang))]],
@@ -110,6 +111,14 @@ function queueSection({ name, state, shares, seen, gangs }, now) {
     el("div", { className: "use" }, ...shares.map(meter)),
     ...table(`Gangs of queue ${name}`, columns, gangs, "gangs"),
   );
+}
+
+function progressOf(gang) {
+  const idle = gang.idle_gpus && el("small", { className: "flagged" }, `${count(gang.idle_gpus)} idle ${gang.idle_gpus === 1 ? "GPU" : "GPUs"}`);
+  if (gang.step === null) return [idle];
+  const left = gang.seconds_left !== null && ` · about ${duration(gang.seconds_left)} left`;
+  const words = el("span", { title: stepText(gang) }, gang.total ? shareDone(gang) : stepText(gang), left && muted(left));
+  return [words, gang.total && progressBar(gang, "running"), idle];
 }
 
 function recoveries({ recoveries: times, last_fault: fault }) {
@@ -128,9 +137,13 @@ function size({ pods, running_pods: running, asks }) {
   return [`${some}${count(pods)} pod${pods === 1 ? "" : "s"}`, main && muted(` · ${asks[main]} ${resourceName(main)}`)];
 }
 
+const idleHours = (row) => (row.idle_gpu_hours !== null ? hours(row.idle_gpu_hours) : row.gpu_hours ? "unknown" : "–");
+const measuredPart = (row) => (row.idle_gpu_hours === null ? "not measured" : `of ${hours(row.measured_gpu_hours)} measured`);
+
 const FIGURES = [
   ["Tries", (row) => count(row.tries)],
   ["GPU-hours", (row) => hours(row.gpu_hours)],
+  ["Idle", (row) => el("span", { title: measuredPart(row) }, idleHours(row))],
   ["On failed tries", (row) => percent(row.failed_gpu_share)],
   ["CPU-hours", (row) => hours(row.cpu_hours)],
   ["On failed tries", (row) => percent(row.failed_cpu_share)],
@@ -144,6 +157,8 @@ const NAMES = {
   dag: ["DAG", (row) => link(`/dags/${encodeURIComponent(row.name)}`, row.name)],
   task: ["Task", (row) => link(`/dags/${row.name.split("/").map(encodeURIComponent).join("/tasks/")}`, row.name)],
   queue: ["Queue", (row) => row.name],
+  owner: ["Owner", (row) => row.name],
+  tag: ["Tag", (row) => row.name],
 };
 
 const NODES = [
@@ -160,6 +175,7 @@ function renderPast({ total, days, by, notes }) {
   fill(
     "totals",
     figure("GPU-hours", hours(total.gpu_hours), `${percent(total.failed_gpu_share)} on failed tries`),
+    total.gpu_hours && figure("Idle GPU-hours", idleHours(total), measuredPart(total)),
     figure("CPU-hours", hours(total.cpu_hours), `${percent(total.failed_cpu_share)} on failed tries`),
     figure("Tries", count(total.tries), `${count(total.failed_tries)} failed`),
     figure("Median queue wait", duration(total.median_wait_seconds), `worst ${duration(total.worst_wait_seconds)}`),

@@ -53,6 +53,8 @@ function render() {
   fill("title", badge(tone, word), el("h1", null, muted(`${view.namespace}/`), view.name), view.kind !== "Job" && muted(view.kind));
   renderFigures(job);
   renderCause(job);
+  renderProgress(job);
+  renderCharts(job);
   renderHistory(job);
   renderPods(job);
   renderQueue(job);
@@ -207,10 +209,12 @@ function renderPods(job) {
   const found = named.length ? named : inOrder.filter((pod) => [pod.name, ...pod.runs.map((run) => run.node ?? "")].some((text) => text.includes(words)));
   const matching = found.filter((pod) => !choice.fate || fateOf(pod) === choice.fate);
   // In a large gang, the pods that need a look must not lie below the fold.
-  const urgency = (pod) => (first(pod) ? -1 : 2 * FATES.indexOf(fateOf(pod)) + !pod.runs.some((run) => run.restarts || run.reason));
+  const urgency = (pod) => (first(pod) ? -1 : 2 * FATES.indexOf(fateOf(pod)) + !(isIdle(pod.use) || pod.use?.is_nearly_full || pod.runs.some((run) => run.restarts || run.reason)));
   if (large) matching.sort((a, b) => urgency(a) - urgency(b));
   const shown = choice.allRows ? matching : matching.slice(0, FIRST_ROWS);
 
+  const measured = job.live && job.pods.some((pod) => pod.use);
+  $("use").hidden = !measured;
   const row = (pod) => {
     const run = pod.runs.at(-1);
     const restarts = pod.runs.reduce((sum, each) => sum + (each.restarts ?? 0), pod.runs.length - 1);
@@ -221,10 +225,11 @@ function renderPods(job) {
       el("td", null, dot(fateOf(pod)), fateOf(pod), run.reason && muted(run.reason), restarts && muted(`↻ ${restarts}`)),
       el("td", { title: run.node ?? "" }, run.node ?? "–"),
       el("td", { className: "number" }, String(run.exit_code ?? "–")),
+      measured && useCell(pod.use),
       el("td", null, el("div", { className: "track" }, ...pod.runs.flatMap((each, at) => timeline(job, each, at ? each.created : job.start, pod.runs[at + 1])))),
     );
   };
-  const nothing = el("tr", null, el("td", { colSpan: 5, className: "muted" }, "No pod matches."));
+  const nothing = el("tr", null, el("td", { colSpan: 6, className: "muted" }, "No pod matches."));
   fill("pods", ...(shown.length ? shown.map(row) : [nothing]));
   fill("axis", el("div", null, el("span", null, "Timeline, from submission"), el("span", null, duration(job.end - job.start))));
 

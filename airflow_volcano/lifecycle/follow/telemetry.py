@@ -1,0 +1,227 @@
+"""Keeps a job's telemetry up to date with the lines of its pods, and says when there is news."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+
+from airflow_volcano.cluster.cursor import nanoseconds, stamp_of
+from airflow_volcano.diagnosis.wording import duration, verbatim
+from airflow_volcano.kinds.job import Job
+from airflow_volcano.kinds.pods import Pod
+from airflow_volcano.lifecycle.follow.job_watch import JobWatch
+from airflow_volcano.lifecycle.logs.checkpoint import TELEMETRY, Checkpoint
+from airflow_volcano.lifecycle.logs.lines import safe_to_log
+from airflow_volcano.lifecycle.polling import Turns
+from airflow_volcano.lifecycle.records import Emit, Note, Rules, warning
+from airflow_volcano.runtime.frames import PREFIX, USE
+from airflow_volcano.telemetry.bars import Bar
+from airflow_volcano.telemetry.formats import BAR_MARKS, LINE_MARKS, reports_in
+from airflow_volcano.telemetry.record import Telemetry
+from airflow_volcano.telemetry.reports import Source, StepReport
+from airflow_volcano.telemetry.use import PodUse, decode_sample, mean
+
+#: The least time between two news of one job. The jobs of a process also take turns, since each is a write.
+NEWS_SECONDS = 5
+_news_turns = Turns(1)
+#: Another pod's reports count once the present one has been silent for this long.
+SILENT_SECONDS = 600
+#: Of the lines that come together, only the first and the last are read.
+FIRST_LINES, LAST_LINES = 8, 192
+#: Lines about progress come a quarter of the run's age apart, within these bounds.
+SHORTEST_LOG_PAUSE, LONGEST_LOG_PAUSE = 60, 1800
+
+_USE_FRAME = f"{PREFIX}{USE} ".encode()
+_log = logging.getLogger(__name__)
+
+
+class TelemetryWatch:
+    """Nothing here can fail a job."""
+
+    def __init__(
+        self, watch: JobWatch, rules: Rules, checkpoint: Checkpoint, secrets: list[str], emit: Emit
+    ) -> None:
+        self._watch, self._checkpoint, self._secrets, self._emit = watch, checkpoint, secrets, emit
+        self._pattern = re.compile(rules.progress_pattern) if rules.progress_pattern else None
+        self.record = checkpoint.telemetry = checkpoint.telemetry or _first_record(watch.job, rules)
+        #: By the pod's name.
+        self.pods: dict[str, PodUse] = {}
+        self._read_before = self.record.reported_at
+        self._charted_at = 0.0
+        self._teller: asyncio.Task[None] | None = None
+        self._has_news = self._has_failed = False
+
+    @property
+    def has_own_steps(self) -> bool:
+        """The steps come from more than a bar, so no other pod is likely to know better."""
+        return self.record.steps.run.source > Source.BAR
+
+    def take(
+        self, pod: Pod, container: str, its_run: tuple[str, int], lines: bytes, *, again: bool = False
+    ) -> None:
+        """Lines with their timestamps, of the run with this UID and count of restarts.
+
+        `again` if some of them may have been taken before.
+        """
+        uid, restarts = its_run
+        run = f"{uid[:8]}/{container}/{restarts}"
+        try:
+            if (at := lines.rfind(_USE_FRAME)) >= 0:
+                self._take_use(pod, run, lines, at)
+            self._take_reports(pod, run, lines, self.record.reported_at if again else self._read_before)
+        except Exception as error:
+            if not self._has_failed:
+                self._emit(
+                    warning(f"The job's progress may be out of date. The job is not affected. {error!r}")
+                )
+            self._has_failed = True
+
+    def close(self) -> None:
+        self.record.use.add_up(self.pods.values())
+        if self._teller:
+            self._teller.cancel()
+
+    def _take_use(self, pod: Pod, run: str, lines: bytes, place: int) -> None:
+        use, old = self.record.use, self.pods.get(pod.name)
+        try:
+            sample = decode_sample(lines[place + len(_USE_FRAME) :].partition(b"\n")[0])
+        except ValueError:
+            return
+        at = _time_of(lines[lines.rfind(b"\n", 0, place) + 1 :][:40])
+        if not at or run in use.settled_runs or (old and at <= old.at):
+            return
+        if old and old.run != run:
+            use.replace_run(old)
+        # With NVIDIA_VISIBLE_DEVICES=all, or with privileges, a pod sees the GPUs of others too.
+        if sample.gpus and len(sample.gpus) > sum(self._watch.job.accelerators.get(pod.role, {}).values()):
+            sample.gpus = ()
+        self.pods[pod.name] = PodUse(run, at, sample)
+        if not sample.last and abs(at - self._charted_at) >= self.record.chart.seconds / 4:
+            self._charted_at = at
+            self._chart_use(at)
+        self._note_news()
+
+    def _chart_use(self, at: float) -> None:
+        members = self._watch.roster.members
+        samples = [
+            use.sample for name, use in self.pods.items() if members[name].live and not use.sample.last
+        ]
+        measures = {
+            "cpu": mean(sample.cpu_cores for sample in samples),
+            "memory": max((sample.memory or 0 for sample in samples), default=0) or None,
+            "gpu": mean(gpu.utilization for sample in samples for gpu in sample.gpus),
+        }
+        self.record.chart.add_measures(at, measures)
+
+    def _take_reports(self, pod: Pod, run: str, lines: bytes, after: float) -> None:
+        record = self.record
+        is_silent = time.time() - record.reported_at > SILENT_SECONDS
+        is_trusted = pod.name == record.pod or is_silent or self._watch.job.is_leader(pod)
+        if self.has_own_steps and not is_trusted:
+            return
+        marks = [mark for mark in (LINE_MARKS + BAR_MARKS if is_trusted else LINE_MARKS) if mark in lines]
+        if not (marks or self._pattern):
+            return
+        for at, report in self._reports(lines, marks):
+            if at > after and self._heeds(pod, run, report, is_trusted=is_trusted):
+                record.reported_at = max(record.reported_at, at)
+                before = record.steps.run.step
+                record.chart.add_metrics(at, record.steps.add(self._masked(report), at))
+                if record.steps.run.step != before:
+                    record.chart.add_measures(at, {"step": record.steps.run.step})
+                self._note_news()
+
+    def _reports(self, lines: bytes, marks: list[bytes]) -> Iterator[tuple[float, StepReport | Bar]]:
+        found: list[tuple[bytes, bytes]] = []
+        for line in lines.split(b"\n"):
+            if stamp := (self._pattern or any(mark in line for mark in marks)) and stamp_of(line):
+                found += [(stamp, drawing) for drawing in line[len(stamp) + 1 :].split(b"\r") if drawing]
+        if self._pattern is None:
+            del found[FIRST_LINES:-LAST_LINES]
+        for stamp, text in found:
+            for report in reports_in(text.decode(errors="replace"), self._pattern):
+                yield _time_of(stamp), report
+
+    def _heeds(self, pod: Pod, run: str, report: StepReport | Bar, *, is_trusted: bool) -> bool:
+        """One container's reports count: the one with the best source, and of those that of rank 0."""
+        record, steps = self.record, self.record.steps
+        if run == record.run:
+            return True
+        source = Source.BAR if isinstance(report, Bar) else report.source
+        if pod.name == record.pod and run.split("/")[1] == record.run.split("/")[1]:
+            steps.restart()
+        elif source > steps.run.source or (
+            is_trusted and source == steps.run.source and pod.name != record.pod
+        ):
+            # Ranks report the same steps, so only bars have to be found anew.
+            if record.run and source <= Source.BAR:
+                steps.start_over()
+        else:
+            return False
+        record.pod, record.run = pod.name, run
+        return True
+
+    def _masked(self, report: StepReport | Bar) -> StepReport | Bar:
+        known = self.record.steps.metrics
+        if not report.metrics.keys() <= known.keys():
+            names = (name if name in known else safe_to_log(name, self._secrets) for name in report.metrics)
+            report.metrics = dict(zip(map(verbatim, names), report.metrics.values(), strict=True))
+        return report
+
+    def _note_news(self) -> None:
+        self._has_news = True
+        if self._teller is None:
+            self._checkpoint.start_saving()
+            self._teller = asyncio.create_task(self._tell())
+
+    async def _tell(self) -> None:
+        while self._has_news:
+            await _news_turns.wait()
+            self._has_news = False
+            self._log_progress()
+            self._watch.wake()
+            await asyncio.sleep(NEWS_SECONDS)
+        self._teller = None
+
+    def _log_progress(self) -> None:
+        record, run, now = self.record, self.record.steps.run, time.time()
+        pause = min(max((now - run.began_at) / 4, SHORTEST_LOG_PAUSE), LONGEST_LOG_PAUSE)
+        if run.rate and run.advanced_at > record.logged_at and now >= record.logged_at + pause:
+            record.logged_at = now
+            self._emit(Note(progress_line(record)))
+
+
+def progress_line(record: Telemetry) -> str:
+    summary, left = record.steps.summary, record.steps.seconds_left
+    assert summary
+    text = f"Progress: step {summary.step or 0:,}"
+    text += f" of {summary.total:,} ({100 * (summary.step or 0) // summary.total}%)" if summary.total else ""
+    text += f", about {duration(left)} left." if left else "."
+    metrics = sorted(summary.metrics.items(), key=lambda metric: "loss" not in metric[0].lower())[:3]
+    return " ".join(
+        [text, *(f"{name}={'NaN' if value is None else f'{value:.4g}'}" for name, value in metrics)]
+    )
+
+
+def _first_record(job: Job, rules: Rules) -> Telemetry:
+    try:
+        stored = msgspec.json.decode(job.annotations.get(TELEMETRY, "{}"), type=Telemetry)
+    except msgspec.DecodeError as error:
+        _log.warning("Ignoring the telemetry on %s, which can't be read. %s", job.title, error)
+        stored = Telemetry()
+    # A copy of a job bears its annotations too.
+    if stored.job_uid == job.uid:
+        return stored
+    return rules.telemetry.for_next_job(job.uid) if rules.telemetry else Telemetry(job.uid)
+
+
+def _time_of(line: bytes) -> float:
+    with suppress(ValueError):
+        return nanoseconds(stamp_of(line)) / 1e9
+    return 0

@@ -1,0 +1,82 @@
+"""The runner: process 1 of a pod, which starts the user's command as its child and ends as that does."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+
+from .supervisor import Supervisor
+
+#: Holds the modules of this package.
+PROGRAM = "AIRFLOW_VOLCANO_PROGRAM"
+#: Holds three words: 1 if stacks are wanted, the room in the termination message, and the result's file.
+SETTINGS = "AIRFLOW_VOLCANO_RUNNER"
+#: A function's call, as JSON, is in the variables of this name and a number. One can hold only 128 KiB.
+CALL = "AIRFLOW_VOLCANO_CALL_"
+#: A script that signals its whole group, as in `trap 'kill 0' EXIT`, outlives that only as process 1.
+SIGNALS_ITS_GROUP = r"kill( +-[^ ]+)* +(0|-[$][$])([^0-9]|$)"
+LONGEST_SCRIPT = 1 << 16
+
+
+def settings(*, stacks: bool, room: int = 0, result_file: str = "") -> str:
+    return f"{stacks:d} {room} {result_file}"
+
+
+def main(_: list[str]) -> int:
+    command, environment = sys.argv[1:], _first_environment()
+    text = environment.pop(SETTINGS, "")
+    if f"{CALL}0" not in environment:
+        environment.pop(PROGRAM, None)
+    if not (os.getpid() == 1 and _has_to_be_first(command)):
+        environment.update(continue_in_child(text, environment))
+    # Python ignores these two.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        sys.stderr.write(f"{command[0]}: {error.strerror}\n")
+        return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def continue_in_child(text: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """Returns in the child only, with the variables to add. With no child, this process goes on."""
+    try:
+        stacks, room, result_file = text.split(" ", 2)
+        supervisor = Supervisor(
+            environment,
+            stacks=stacks == "1",
+            room=int(room),
+            result_file=result_file,
+            has_result=bool(result_file) or f"{CALL}0" in environment,
+        )
+        child = supervisor.fork()
+    except Exception:
+        return {}
+    if child:
+        supervisor.run(child)
+    return supervisor.variables
+
+
+def _first_environment() -> dict[str, str]:
+    """As the container gave it. Python may have set LC_CTYPE since."""
+    with suppress(OSError), open("/proc/self/environ", "rb") as file:
+        entries = (entry.partition("=") for entry in os.fsdecode(file.read()).split("\0"))
+        return {name: value for name, equals, value in entries if name and equals}
+    return dict(os.environ)
+
+
+def _has_to_be_first(command: list[str]) -> bool:
+    texts = [" ".join(command)]
+    for word in texts[0].split():
+        if not word.endswith(".py") and os.path.isfile(word):
+            with suppress(OSError), open(word, "rb") as script:
+                texts.append(script.read(LONGEST_SCRIPT).decode("latin-1"))
+    if not any("kill " in text for text in texts):
+        return False
+    import re
+
+    return any(re.search(SIGNALS_ITS_GROUP, text, re.MULTILINE) for text in texts)
