@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from airflow_volcano.cli.examples import EXAMPLE_DAGS
 
 
@@ -20,6 +22,15 @@ def test_failing_rank(run_dag, cluster, namespace):
     assert f"First to fail: pod {run.xcom['train']['job_name']}-worker-1" in run.log
     assert "| FloatingPointError: the loss is NaN" in run.log
     assert cluster.leftovers(namespace) == []
+
+
+@pytest.mark.tiers("sandbox")
+def test_watch_it_train(run_dag):
+    run = run_dag("watch_it_train", conf={"steps": 120})
+    summary = run.xcom["train"]["job_summary"]
+    assert (summary["progress"]["step"], summary["lost_steps"], summary["recoveries"]) == (120, 10, 1)
+    assert 60 < summary["measured"]["gpu_utilization"] < 80
+    assert "Event recovered: Recovery 1 of 1" in run.log
 
 
 def test_roles_and_manifests(run_dag, cluster, namespace):

@@ -47,7 +47,7 @@ class Rest:
         if self.v3:
             login = {"username": airflow.username, "password": airflow.password}
             token = self.call("POST", f"{airflow.url}/auth/token", json=login)["access_token"]
-            self._http.headers["Authorization"] = f"Bearer {token}"
+            self.authorization = self._http.headers["Authorization"] = f"Bearer {token}"
         else:
             # A session, since checking the password costs a third of a second on every request.
             form = self._http.get(f"{airflow.url}/login/").text

@@ -6,7 +6,15 @@ import sys
 import pytest
 
 from airflow_volcano.decorators import source, transport
+from airflow_volcano.runtime import runner
 from tests.rig.cluster import wait_until
+
+AS_PID_1 = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--kill-child"]
+
+
+def needs_a_pid_namespace():
+    if subprocess.run(["env", *AS_PID_1, "true"], capture_output=True).returncode:
+        pytest.skip("NOT TESTED AS PID 1: this machine gives no PID namespace")
 
 
 class Container:
@@ -22,6 +30,7 @@ class Container:
         )
         transport.install(job, call, python=[*launcher, python], spared=())
         transport.complete(job, call, result=True)
+        spec["env"].append({"name": runner.SETTINGS, "value": runner.settings(stacks=True)})
         variables = {each["name"]: each.get("value", "job-worker-0") for each in spec["env"]}
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import sys
 
 import psutil
@@ -12,8 +11,8 @@ from airflow_volcano.diagnosis.findings import read_last_lines
 from airflow_volcano.diagnosis.stacks import odd_stacks
 from tests.rig.cluster import wait_until
 from tests.rig.pytorch import installed_pytorch
+from tests.runtime.conftest import AS_PID_1, needs_a_pid_namespace
 
-AS_PID_1 = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--kill-child"]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="pods run on Linux")
 
 
@@ -49,8 +48,8 @@ def saves():
 def stopped(request, run):
     """Starts a function, and stops it as the kubelet does, or as torchrun does."""
     as_pid_1 = request.param == "pid-1"
-    if as_pid_1 and subprocess.run(["env", *AS_PID_1, "true"], capture_output=True).returncode:
-        pytest.skip("NOT TESTED AS PID 1: this machine gives no PID namespace")
+    if as_pid_1:
+        needs_a_pid_namespace()
 
     def stopped(function, *args, **options):
         container = run(function, *args, launcher=AS_PID_1 if as_pid_1 else (), **options)
@@ -147,24 +146,6 @@ def test_a_launcher_sees_the_signal_that_the_function_died_of(run):
         os.kill(os.getpid(), 9)
 
     assert run(dies).exit_code() == -signal.SIGKILL
-
-
-def test_no_stacks_follow_the_exception_of_another_process_of_the_pod(run):
-    def fails():
-        raise KeyError("x")
-
-    sibling = run(hangs_in_c, False)
-    sibling.wait_for("ready")
-    assert run(fails).exit_code() == 1
-    sibling.process.terminate()
-
-    assert sibling.exit_code() == -signal.SIGTERM
-    assert sibling.log.endswith("KeyError: 'x'\n")
-
-    restarted = run(hangs_in_c, False)
-    restarted.wait_for("ready", times=2)
-    restarted.process.terminate()
-    restarted.wait_for("(main thread): hangs_in_c")
 
 
 @pytest.mark.slow

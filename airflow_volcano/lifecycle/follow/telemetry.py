@@ -171,7 +171,9 @@ class TelemetryWatch:
         known = self.record.steps.metrics
         if not report.metrics.keys() <= known.keys():
             names = (name if name in known else safe_to_log(name, self._secrets) for name in report.metrics)
-            report.metrics = dict(zip(map(verbatim, names), report.metrics.values(), strict=True))
+            # XCom keeps keys such as __classname__ for itself.
+            names = (verbatim(name).lstrip("_") for name in names)
+            report.metrics = dict(zip(names, report.metrics.values(), strict=True))
         return report
 
     def _note_news(self) -> None:
