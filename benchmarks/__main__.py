@@ -13,18 +13,18 @@ from pathlib import Path
 
 from airflow_volcano.cluster.credentials import Access
 from airflow_volcano.cluster.shared import connect
-from benchmarks import kubelet, report, scenarios
-from benchmarks.world import World
+from benchmarks import kubelet, report
 from tests.rig.apiserver import ApiServer
 
 #: In this order, since `following` ends some of the jobs that `logs_on` needs running.
-USUAL = ("imports", "log_lines", "flood", "logs_on", "following")
+USUAL = ("imports", "runner", "log_lines", "flood", "large_gangs", "logs_on", "following")
 OUTPUT = Path("build/benchmark.json")
 
 
 async def measure(server, options):
-    from benchmarks import logs
+    from benchmarks import logs, runner, scenarios
     from benchmarks.bench import Bench
+    from benchmarks.world import World
 
     access, figures = Access(kubeconfig_path=str(server.cluster.kubeconfig)), {}
     async with connect(access) as client, kubelet.serving(server.folder) as port:
@@ -34,7 +34,8 @@ async def measure(server, options):
         await bench.world.furnish(port)
         for name in ("growth",) if options.growth else (name for name in USUAL if name in options.only):
             print(f"{name}: ", end="", flush=True)
-            figures[name] = await (getattr(logs, name, None) or getattr(scenarios, name))(bench)
+            module = next(module for module in (logs, runner, scenarios) if hasattr(module, name))
+            figures[name] = await getattr(module, name)(bench)
             print(json.dumps(figures[name]), flush=True)
     return figures
 

@@ -1,23 +1,30 @@
-"""The limit: a process that only drains the log streams of the pods on its standard input."""
+"""The limit: a process that only drains the log streams of the pods on its standard input.
+
+It reads them as the provider does, with each job's streams in one batch.
+"""
 
 import asyncio
 import sys
+from collections import defaultdict
 
+from airflow_volcano.cluster.batching import Batch
 from airflow_volcano.cluster.client import Client
 from airflow_volcano.cluster.credentials import Access
-from airflow_volcano.cluster.resources import PODS
+from airflow_volcano.cluster.logs import ContainerLog, stream_slot
 
 
 async def main(kubeconfig, namespace):
     client, opening = Client(Access(kubeconfig_path=kubeconfig)), asyncio.Semaphore(32)
-    pods, query = sys.stdin.readline().split(), {"follow": "true", "timestamps": "true"}
+    pods, batches = sys.stdin.readline().split(), defaultdict(Batch)
 
     async def drain(pod):
-        await opening.acquire()
-        async with client.open("GET", PODS, namespace, pod, "log", query=query) as response:
-            opening.release()
+        log, batch = ContainerLog(client, namespace, pod, "base"), batches[pod.partition("-")[0]]
+        with stream_slot(len(pods)):
+            chunks = log.stream(batch, follow="true", timestamps="true")
+            async with opening:
+                await anext(chunks)
             print(pod, flush=True)
-            while await response.content.readany():
+            async for _ in chunks:
                 pass
         raise RuntimeError(f"The log of {pod} has ended.")
 

@@ -11,6 +11,7 @@ from functools import cache
 
 from aiohttp import web
 
+from airflow_volcano.runtime.measure import USUAL_PAUSE
 from airflow_volcano.sandbox.certificates import self_signed
 
 LINE_BYTES = 100
@@ -19,6 +20,12 @@ BLOCK_LINES = 10_000
 BLOCKS = {"bulk": 30, "flood": 63}
 #: The pods whose containers have exited. Their streams end, as a kubelet's do.
 ended = set()
+#: From when this is set, rank 0's lines hold progress, and every pod sends what its runner would.
+reporting = False
+_USE = (
+    b'##airflow-volcano## use {"seconds":%d,"cpu_seconds":%d,"cpu_cores":0.98,"memory":7340032000,'
+    b'"peak_memory":7516192768,"gpus":[],"last":false}'
+)
 _TEXT = b"step loss accuracy ".ljust(LINE_BYTES - 1, b".") + b"\n"
 _BLOCK = b"".join(b"@.%09dZ %s" % (n * 1000, _TEXT) for n in range(BLOCK_LINES))
 
@@ -35,8 +42,14 @@ async def _trickle(response, pod, since, *, follow):
     while True:
         due = int(time.time() - millis / 1000) + 1
         for each in range(second, due):
-            text = (b"printed by %s at %d.%03d " % (pod, each, millis)).ljust(LINE_BYTES - 1, b".")
-            await response.write(b"%s.%03d000000Z %s\n" % (_second(each), millis, text))
+            text, step = b"printed by %s at %d.%03d " % (pod, each, millis), each % 10**5
+            if reporting and pod.endswith(b"-0"):
+                text += b"::volcano::progress step=%d total=100000 loss=0.%d " % (step, step % 997)
+            await response.write(
+                b"%s.%03d000000Z %s\n" % (_second(each), millis, text.ljust(LINE_BYTES - 1, b"."))
+            )
+            if reporting and (each + millis) % USUAL_PAUSE == 0:
+                await response.write(b"%s.%03d000001Z %s\n" % (_second(each), millis, _USE % (step, step)))
         if not follow or pod.decode() in ended:
             return
         second = max(second, due)

@@ -22,24 +22,27 @@ WARM_UP_SECONDS = 30
 
 
 async def logs_on(bench):
-    """The fleet as users get it by default: every running pod prints a line a second."""
+    """The fleet as users get it by default: every running pod prints a line a second, and reports."""
     fleet = await bench.fleet_of(bench.jobs)
     pods = [f"{ref.name}-worker-{index}" for ref in fleet[::2] for index in range(4)]
     stock = {"pod_namespace": bench.world.namespace, "base_container_name": "base"}
     stock |= {"kubernetes_conn_id": "bench", "trigger_start_time": datetime.now(timezone.utc)}
     stock |= {"poll_interval": 1, "logging_interval": 1}
 
-    ours = await _side(bench, pods, OURS, _following(fleet), in_full=True)
+    silent, ours = await _our_side(bench, pods, _following(fleet))
     limit = await _bare_reader(bench, pods)
-    peer = await _side(bench, pods, PEER, [{"pod_name": pod, **stock} for pod in pods])
+    peer = await _peers_side(bench, pods, [{"pod_name": pod, **stock} for pod in pods])
     return {
         "requests_per_minute": ours["requests_a_minute"],
         "line_delay_p95": ours["delay_p95"],
         "cpu_vs_limit": ours["cpu_a_minute"] / limit["cpu_a_minute"],
         "cpu_vs_peer": peer["cpu_a_line"] and peer["cpu_a_line"] / ours["cpu_a_line"],
-        "lines_wrong": ours.pop("lines_wrong"),
+        "cpu_vs_no_progress": ours["cpu_a_minute"] / silent["cpu_a_minute"],
+        "lines_wrong": ours["lines_wrong"] + silent["lines_wrong"],
+        "longest_stall": max(ours["longest_stall"], silent["longest_stall"]),
+        "memory": ours["rss"],
         "containers": len(pods),
-        "sides": {"ours": ours, "peer": peer, "limit": limit},
+        "sides": {"ours": ours, "no_progress": silent, "peer": peer, "limit": limit},
     }
 
 
@@ -94,39 +97,55 @@ async def _until(triggerer, condition, seconds=None):
         raise RuntimeError("The triggerer did not get there in five minutes.")
 
 
-async def _side(bench, pods, classpath, triggers, *, in_full=False):
+async def _our_side(bench, pods, triggers):
+    """One triggerer, before and after all its jobs begin to report their progress."""
     with (await bench.installation()).triggerer() as triggerer:
         async with TaskLogs(triggerer.logs, len(triggers)).reading() as logs:
-            began = time.time()
-            triggerer.defer(classpath, triggers)
-            if in_full:
-                await _until(triggerer, lambda: len(logs.lines) == len(pods))
-                await _until(triggerer, lambda: triggerer.views() >= len(triggers), 600)
-                # Running jobs save their log positions, and the first does so again after this long.
-                await asyncio.sleep((SAVE_EVERY + max(len(triggers) / 2, SAVE_EVERY)) / 2)
-            else:
-                await _until(triggerer, lambda: logs.lines, 2 * WARM_UP_SECONDS)
-                await _until(triggerer, lambda: len(logs.lines) == len(pods), WARM_UP_SECONDS)
-            first, earlier_stalls = triggerer.gauges(), len(triggerer.stalls())
-            await asyncio.sleep(bench.idle_seconds / (2 if in_full else 3))
-            last, stalls = triggerer.gauges(), triggerer.stalls()[earlier_stalls:]
-            window = first["at"], last["at"]
-            if in_full:
+
+            async def measure():
+                figures, window = await _at_rest(bench, triggerer, logs, bench.idle_seconds * 3 / 4)
                 await _until(triggerer, lambda: not logs.wrong(pods, *window), 40)
-        minutes, delays = (last["at"] - first["at"]) / 60, logs.delays(*window)
-        return {
-            "warm_up": first["at"] - began,
-            "requests_a_minute": bench.requests_between(first, last) / minutes,
-            "cpu_a_minute": (last["cpu"] - first["cpu"]) / minutes,
-            "supervisor_cpu_a_minute": (last["supervisor_cpu"] - first["supervisor_cpu"]) / minutes,
-            "lines_a_minute": len(delays) / minutes,
-            "cpu_a_line": (last["cpu"] - first["cpu"]) / len(delays) if delays else None,
-            "delay_p95": statistics.quantiles(delays, n=20)[-1] if len(delays) > 1 else None,
-            "rss": last["rss"],
-            "longest_stall": max(stalls, default=None),
-            "resumed": triggerer.resumed(),
-            **({"lines_wrong": logs.wrong(pods, *window)} if in_full else {}),
-        }
+                return {**figures, "lines_wrong": logs.wrong(pods, *window)}
+
+            began, kubelet.reporting = time.time(), False
+            triggerer.defer(OURS, triggers)
+            await _until(triggerer, lambda: len(logs.lines) == len(pods))
+            await _until(triggerer, lambda: triggerer.views() >= len(triggers), 600)
+            warm_up = time.time() - began
+            # Running jobs save their log positions, and the first does so again after this long.
+            await asyncio.sleep((SAVE_EVERY + max(len(triggers) / 2, SAVE_EVERY)) / 2)
+            silent, kubelet.reporting = await measure(), True
+            await asyncio.sleep(20)
+            return {**silent, "warm_up": warm_up}, await measure()
+
+
+async def _peers_side(bench, pods, triggers):
+    with (await bench.installation()).triggerer() as triggerer:
+        async with TaskLogs(triggerer.logs, len(triggers)).reading() as logs:
+            triggerer.defer(PEER, triggers)
+            await _until(triggerer, lambda: logs.lines, 2 * WARM_UP_SECONDS)
+            await _until(triggerer, lambda: len(logs.lines) == len(pods), WARM_UP_SECONDS)
+            return (await _at_rest(bench, triggerer, logs, bench.idle_seconds / 3))[0]
+
+
+async def _at_rest(bench, triggerer, logs, seconds):
+    first, earlier_stalls = triggerer.gauges(), len(triggerer.stalls())
+    await asyncio.sleep(seconds)
+    last, stalls = triggerer.gauges(), triggerer.stalls()[earlier_stalls:]
+    window = first["at"], last["at"]
+    minutes, delays = (last["at"] - first["at"]) / 60, logs.delays(*window)
+    figures = {
+        "requests_a_minute": bench.requests_between(first, last) / minutes,
+        "cpu_a_minute": (last["cpu"] - first["cpu"]) / minutes,
+        "supervisor_cpu_a_minute": (last["supervisor_cpu"] - first["supervisor_cpu"]) / minutes,
+        "lines_a_minute": len(delays) / minutes,
+        "cpu_a_line": (last["cpu"] - first["cpu"]) / len(delays) if delays else None,
+        "delay_p95": statistics.quantiles(delays, n=20)[-1] if len(delays) > 1 else None,
+        "rss": last["rss"],
+        "longest_stall": max(stalls, default=0),
+        "resumed": triggerer.resumed(),
+    }
+    return figures, window
 
 
 async def _bare_reader(bench, pods):

@@ -14,13 +14,26 @@ RATIOS = {
     "log_cpu": ("log_lines", "cpu_a_line", ("µs a line", 1e6), 8, 1e-8),
     "import_cpu": ("imports", "cpu", ("ms", 1e3), 20, 0.001),
 }
-#: The goals of `logs_on`, each as its least and its most.
-LOGS_ON = {
-    "requests_per_minute": (0, 100),
-    "line_delay_p95": (0, 3),
-    "cpu_vs_limit": (0, 2),
-    "cpu_vs_peer": (20, math.inf),
-    "lines_wrong": (0, 0),
+#: The other goals, by scenario, each as its least and its most.
+GOALS = {
+    "logs_on": {
+        "requests_per_minute": (0, 100),
+        "line_delay_p95": (0, 3),
+        "cpu_vs_limit": (0, 2),
+        "cpu_vs_peer": (20, math.inf),
+        "cpu_vs_no_progress": (0, 1.25),
+        "lines_wrong": (0, 0),
+        "longest_stall": (0, 0.2),
+        "memory": (0, 700),
+    },
+    "runner": {
+        "start_ms": (0, 100),
+        "memory_mib": (0, 15),
+        "quiet_cpu_percent": (0, 1),
+        "output_mb_a_second": (100, math.inf),
+    },
+    # A minute has few requests, so one more or less is a tenth.
+    "large_gangs": {"growth": (0, 1.25)},
 }
 
 
@@ -42,15 +55,16 @@ def show(figures):
         sides = (f"{figures[scenario][side][figure] * scale:.4g}" for side in ("peer", "ours"))
         note = " (by the floor)" if key in figures["divided_by_the_floor"] else ""
         table.add_row(key, *sides, unit, f"{ratio:g}{note}", f"{goal} {'met' if ratio >= goal else 'MISSED'}")
-    logs, all_met = Table("with logs on", "measured", "goal"), True
-    for key, (least, most) in LOGS_ON.items() if "logs_on" in figures else ():
-        value = figures["logs_on"][key]
-        all_met &= (met := value is not None and least <= value <= most)
-        goal = f"at least {least}" if least else f"at most {most}"
-        logs.add_row(
-            key, "no line came" if value is None else f"{value:.4g}", f"{goal} {'met' if met else 'MISSED'}"
-        )
-    Console().print(*(each for each in (table, logs) if each.rows))
+    tables, all_met = [table], True
+    for scenario in (name for name in GOALS if name in figures):
+        tables.append(Table(scenario, "measured", "goal"))
+        for key, (least, most) in GOALS[scenario].items():
+            value = figures[scenario][key]
+            all_met &= (met := value is not None and least <= value <= most)
+            goal = f"at least {least}" if least else f"at most {most}"
+            shown = "no line came" if value is None else f"{value:.4g}"
+            tables[-1].add_row(key, shown, f"{goal} {'met' if met else 'MISSED'}")
+    Console().print(*(each for each in tables if each.rows))
     return all_met and all(ratio >= RATIOS[key][3] for key, ratio in figures["ratios"].items())
 
 

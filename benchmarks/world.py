@@ -3,10 +3,12 @@
 import asyncio
 from datetime import datetime, timezone
 
+from airflow_volcano import VolcanoJobOperator
 from airflow_volcano.cluster.resources import JOBS, NODES, PODS, QUEUES, Resource
 from airflow_volcano.kinds.vcjob import manifest as vcjob
 from airflow_volcano.lifecycle.records import JobRef
 from airflow_volcano.spec.identity import Identity, stamp
+from airflow_volcano.task.runner import add_runners
 
 BATCH_JOBS = Resource("batch/v1", "Job")
 
@@ -77,6 +79,7 @@ class World:
             pod_templates=vcjob.pod_templates,
             name_room=50,
         )
+        add_runners(bundle.job, VolcanoJobOperator(task_id="job", image="trainer:1"))
         job = await self.client.create(bundle.job)
         ref = JobRef.of(job)
         owners = [{"apiVersion": job["apiVersion"], "kind": "Job", "name": name, "uid": ref.uid}]

@@ -27,6 +27,7 @@ class Batch:
         """Call this before `hold`: when the response ends, its socket goes on to serve other requests."""
         if response.connection:
             response.connection.add_callback(self._release)
+            _shrink_buffer(response.connection.transport)
 
     def hold(self, response: ClientResponse, seconds: float) -> None:
         """Leave what comes next unread for that long at most."""
@@ -48,6 +49,14 @@ class Batch:
         self._timer = None
         while self._held:
             _wake_at(self._held.pop(), 1)
+
+
+def _shrink_buffer(transport: asyncio.Transport | None) -> None:
+    """From Python 3.11 on, asyncio gives each TLS connection 256 KiB, with no public way to say less."""
+    tls = getattr(transport, "_ssl_protocol", None)
+    if tls and hasattr(tls, "_ssl_buffer_view"):
+        tls.max_size, tls._ssl_buffer = 2 * FULL_BYTES, bytearray(2 * FULL_BYTES)
+        tls._ssl_buffer_view = memoryview(tls._ssl_buffer)
 
 
 def _wake_at(sock: socket.socket, waiting_bytes: int) -> None:

@@ -15,6 +15,8 @@ MOST_METRICS = 32
 SHORTEST_WINDOW, LONGEST_WINDOW = 15, 1800
 #: Reports of several processes, or of a bar and a status, may pass each other by this much.
 _DISORDER_SECONDS = 10
+#: The runner holds back a bar or a status for a moment. Only over a longer time does that hardly matter.
+_LAG_SECONDS = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +98,10 @@ class Steps(Struct):
         run = self.run
         if run.step is None or run.total is None or run.step > run.total or not (rate := run.rate):
             return None
-        return (run.total - run.step) / rate
+        is_rough = (
+            run.source in (Source.BAR, Source.STATUS) and run.advanced_at - run.marks[0][0] < _LAG_SECONDS
+        )
+        return None if is_rough else (run.total - run.step) / rate
 
     @property
     def lost_steps(self) -> int | None:

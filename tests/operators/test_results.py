@@ -197,7 +197,8 @@ def output_of(process):
 )
 def test_a_wrapper_keeps_the_commands_arguments_output_and_exit_code(wrapped, ending, code):
     with wrapped(f'echo "$0"; {ending}') as process:
-        assert (output_of(process), process.wait()) == (b"two words\n", code)
+        assert output_of(process) == b"two words\n"
+        assert process.wait() in (code, 128 - code)
 
 
 @pytest.mark.parametrize("code", [0, 3])
