@@ -52,7 +52,7 @@ SETTINGS = {
     ),
     "node_grace_seconds": ("float", "60", "How long a node may be not ready before its pods count as lost."),
     "use_pod_defaults": ("boolean", "True", "Take the pod operator's arguments from default_args too."),
-    "result_wrapper": ("boolean", "True", "Run rank 0's shell or Python under a wrapper for large results."),
+    "result_wrapper": ("boolean", "True", "Start commands under the runner, or a wrapper for large results."),
     "result_image": ("string", "", "An image with busybox, for a sidecar that sends a large result."),
     "log_streams": ("integer", "0", "The most logs that one process streams. 0 is half its open-file limit."),
     "settle_seconds": ("float", "15", "The least time that a task stays deferred, on Airflow 3.0 to 3.3."),

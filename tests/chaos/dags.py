@@ -37,6 +37,8 @@ def source(plan):
         },
         "replicas": 2,
         "deferrable": plan.deferrable,
+        # The sandbox has Python whatever the image is.
+        "runner": plan.recovers or None,
     }
     if plan.can_succeed:
         arguments |= {"retries": 12, "retry_delay": timedelta(seconds=5)}

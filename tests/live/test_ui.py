@@ -368,6 +368,23 @@ def test_a_pasted_kubeconfig_never_comes_back_and_outlasts_a_test_and_a_second_s
         assert wanted in tested(row.get_by_role("button", name="Test Connection"))
 
 
+@pytest.mark.skipif(not compat.HAS_TABS, reason="An older Airflow tests a connection from another page.")
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [("not-there", "There is no namespace not-there at"), ("ML Team", "'ML Team' is not a valid name")],
+)
+def test_a_connections_test_fails_for_a_wrong_namespace(stage, page, cluster, name, said):
+    conn_id = fresh_name("wrong")
+    extra = json.dumps({"kube_config_path": str(cluster.kubeconfig), "namespace": name})
+    body = {"connection_id": conn_id, "conn_type": "volcano", "port": 0, "extra": extra}
+    stage.rest.call("POST", "/connections", json=body)
+    page.goto(f"/connections?name_pattern={conn_id}")
+    with page.expect_response("**/connections/test") as asked:
+        page.get_by_role("row").filter(has_text=conn_id).get_by_role("button", name="Test Connection").click()
+    answer = asked.value.json()
+    assert (answer["status"], answer["message"][: len(said)]) == (False, said)
+
+
 @pytest.mark.skipif(compat.HAS_TABS, reason="The tab's test follows the link too.")
 def test_with_no_tab_a_running_task_still_has_its_link(scene):
     extra = {
