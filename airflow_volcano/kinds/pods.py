@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from airflow_volcano.runtime.frames import PREFIX
+from airflow_volcano.runtime.frames import PREFIX, STATUS, USE
 from airflow_volcano.spec.identity import CONTAINERS, HELPERS
 from airflow_volcano.spec.quantities import parse_quantity
 
@@ -22,7 +22,7 @@ KUBELET_LAG_SECONDS = 600
 #: Reasons of a disruption. The last is ours, for a pod whose node did not come back in time.
 BY_KUBELET, BY_SCHEDULER, NODE_LOST = "TerminationByKubelet", "PreemptionByScheduler", "NodeLost"
 _ORDINARY_WAITS = frozenset({"", "ContainerCreating", "PodInitializing"})
-_FRAME = re.compile(rf"{PREFIX}.*\n?")
+_FRAME = re.compile(rf"{PREFIX}({USE}|{STATUS}) \{{.*\n?")
 
 
 def seconds(timestamp: str | None) -> float | None:

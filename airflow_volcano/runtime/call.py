@@ -100,14 +100,13 @@ def start_runner() -> None:
     if "PYTHONPATH" in variables:
         sys.path.append(variables["PYTHONPATH"].split(os.pathsep)[0])
         with suppress(Exception):
-            __import__("airflow_volcano_stacks").offer()
+            __import__("airflow_volcano_hooks").install()
 
 
 def main(path: list[str]) -> int:
     """`path` is `sys.path` as Python had set it."""
-    known = set(sys.path)
     start_runner()
-    sys.path[:] = [*path, *(place for place in sys.path if place not in known)]
+    sys.path[:] = path
     parts: list[str] = []
     while f"{CALL}{len(parts)}" in os.environ:
         parts.append(os.environ.pop(f"{CALL}{len(parts)}"))

@@ -16,7 +16,9 @@ from contextlib import suppress
 _SECONDS = 1
 
 
-class _Process:
+class _Linked:
+    """A process that offers its stacks."""
+
     def __init__(self, link: socket.socket) -> None:
         self.link, self.dump = link, b""
         self.pid = self.parent = 0
@@ -63,7 +65,7 @@ class StackDump:
         """Once: the lines for the log."""
         from .stacks import lines_of
 
-        ranks = _ranks([process for process in map(_Process, self._links) if process.read_greeting()])
+        ranks = _ranks([process for process in map(_Linked, self._links) if process.read_greeting()])
         for process in ranks:
             process.signal(signal.SIGCONT)
             with suppress(OSError):
@@ -85,7 +87,7 @@ class StackDump:
         self._links = [link for link in self._links if link.fileno() not in ended]
 
 
-def _ranks(processes: list[_Process]) -> list[_Process]:
+def _ranks(processes: list[_Linked]) -> list[_Linked]:
     """Without a rank's own helpers, such as its data loaders, and without the launcher of the ranks."""
     local_rank_of = {process.pid: process.local_rank for process in processes}
     ranks = [process for process in processes if local_rank_of.get(process.parent) != process.local_rank]
@@ -99,7 +101,7 @@ def _ranks(processes: list[_Process]) -> list[_Process]:
     return ranks
 
 
-def _read(processes: list[_Process]) -> None:
+def _read(processes: list[_Linked]) -> None:
     """A thread ends its answer with a zero byte. A signal handler can't, so that takes the whole time."""
     waiting, poll, until = {each.link.fileno(): each for each in processes}, select.poll(), time.monotonic()
     for descriptor in waiting:

@@ -17,8 +17,10 @@ SETTINGS = "AIRFLOW_VOLCANO_RUNNER"
 #: A function's call, as JSON, is in the variables of this name and a number. One can hold only 128 KiB.
 CALL = "AIRFLOW_VOLCANO_CALL_"
 #: A script that signals its whole group, as in `trap 'kill 0' EXIT`, outlives that only as process 1.
-SIGNALS_ITS_GROUP = r"kill( +-[^ ]+)* +(0|-[$][$])([^0-9]|$)"
+SIGNALS_ITS_GROUP = r"^[^#]*kill( +-[^ ]+( +[A-Z]+)?)* +(0|-[$][$])([^0-9]|$)"
 LONGEST_SCRIPT = 1 << 16
+#: Without the runner, these make tqdm end each drawing with a newline, which a container's runtime waits for.
+BARS_AS_LINES = {"TQDM_POSITION": "-1", "TQDM_MININTERVAL": "1"}
 
 
 def settings(*, stacks: bool, room: int = 0, result_file: str = "") -> str:
@@ -32,6 +34,8 @@ def main(_: list[str]) -> int:
         environment.pop(PROGRAM, None)
     if not (os.getpid() == 1 and _has_to_be_first(command)):
         environment.update(continue_in_child(text, environment))
+    elif text.startswith("1"):
+        environment = {**BARS_AS_LINES, **environment}
     # Python ignores these two.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -72,11 +76,14 @@ def _first_environment() -> dict[str, str]:
 def _has_to_be_first(command: list[str]) -> bool:
     texts = [" ".join(command)]
     for word in texts[0].split():
-        if not word.endswith(".py") and os.path.isfile(word):
-            with suppress(OSError), open(word, "rb") as script:
-                texts.append(script.read(LONGEST_SCRIPT).decode("latin-1"))
+        if os.path.isfile(word):
+            with suppress(OSError), open(word, "rb") as file:
+                text = file.read(LONGEST_SCRIPT).decode("latin-1")
+                first_line = text.partition("\n")[0]
+                if word.endswith("sh") or (first_line.startswith("#!") and "sh" in first_line):
+                    texts.append(text)
     if not any("kill " in text for text in texts):
         return False
     import re
 
-    return any(re.search(SIGNALS_ITS_GROUP, text, re.MULTILINE) for text in texts)
+    return any(re.search(SIGNALS_ITS_GROUP, line) for line in "\n".join(texts).split("\n"))

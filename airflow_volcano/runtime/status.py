@@ -1,4 +1,4 @@
-"""Serves Kubeflow Trainer's status protocol on the loopback, and passes each post on as a `status` frame.
+"""Serves Kubeflow's status protocol on the loopback, and passes each post on as a `status` frame.
 
 Transformers posts its step and metrics there by itself, and waits for the answer. This is a small part of
 HTTP, since importing `http.server` would take longer than all the rest of the runner's start.

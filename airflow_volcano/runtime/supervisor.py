@@ -22,6 +22,7 @@ _PASSED_ON = {int(number) for number in signal.Signals if number.name[3:] not in
 _PASSED_ON.update(range(getattr(signal, "SIGRTMIN", 0), getattr(signal, "SIGRTMAX", 0)))
 #: Once one rank has died, the others leave the collective that they hung in. They get this long to print.
 _PEERS_SECONDS = 0.5
+_LATEST_STOP_SECONDS = 3
 #: How long the container's runtime gets to take the last output, and a result.
 _DRAIN_SECONDS, _RESULT_SECONDS = 1, 30
 
@@ -49,6 +50,7 @@ class Supervisor:
         self._unsent: dict[str, str] = {}
         self._send_at: dict[str, float] = {}
         self._stop_asked = False
+        self._stop_owed: list[int] = []
         self._finish_measuring: Callable[[], None] = lambda: None
 
     def fork(self) -> int:
@@ -68,6 +70,9 @@ class Supervisor:
         """Never returns. If process 1 ended early, the command would be killed."""
         self._child = child
         self._listen_for_signals()
+        # So that a script's `pkill python` or `pgrep python` doesn't find the runner.
+        with suppress(OSError), open("/proc/self/comm", "w") as name:
+            name.write("volcano-runner")
         for stream in self._streams:
             os.close(stream.inlet)
         start_thread(self._measure)
@@ -113,10 +118,18 @@ class Supervisor:
 
     def _pass_on(self, number: int, _: object = None) -> None:
         if number == signal.SIGTERM and self._stacks and not self._stop_asked:
-            self._stop_asked = True
+            self._stop_asked, self._stop_owed = True, [number]
+            # The main thread may be stuck in a write to the log.
+            start_thread(lambda: self._pass_stop_on(after=_LATEST_STOP_SECONDS))
         elif self._child:
             with suppress(OSError):
                 os.kill(self._child, number)
+
+    def _pass_stop_on(self, *, after: float = 0) -> None:
+        """Once, whichever thread comes first."""
+        time.sleep(after)
+        with suppress(IndexError):
+            self._pass_on(self._stop_owed.pop())
 
     def _serve(self) -> None:
         """Wait for something to do, and do it."""
@@ -144,7 +157,7 @@ class Supervisor:
                 self._outputs[2].add_lines(stacks.take())
                 time.sleep(_PEERS_SECONDS * self._has_peers)
         finally:
-            self._pass_on(signal.SIGTERM)
+            self._pass_stop_on()
 
     def _reap(self) -> int | None:
         """How the child ended, if it has. As process 1, the runner inherits those that lose their parent."""

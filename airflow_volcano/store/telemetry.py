@@ -65,7 +65,7 @@ def telemetry_of(update: JobUpdate) -> TelemetryView | None:
     summary = Summary.of(update.history, job.phase, job.queue, record, now=update.snapshot.now)
     progress = None
     if last := summary.progress:
-        pace = steps.run.advanced_at or None, steps.run.rate, steps.seconds_left
+        pace = steps.run.moved_at or None, steps.run.rate, steps.seconds_left
         progress = ProgressView(last.step, last.total, last.metrics, *pace, summary.lost_steps)
     # A copy, since the view is stored by another thread.
     chart = msgspec.msgpack.decode(msgspec.msgpack.encode(record.chart), type=Chart)

@@ -11,7 +11,7 @@ from functools import cache
 from importlib.resources import files
 
 from airflow_volcano.runtime.hook import ARCHIVE
-from airflow_volcano.runtime.runner import PROGRAM
+from airflow_volcano.runtime.runner import CALL, PROGRAM, SETTINGS
 from airflow_volcano.runtime.stacks import OUR_FOLDER
 
 _PACKAGE = "airflow_volcano_runtime"
@@ -43,16 +43,23 @@ except Exception:
 sys.exit(main(path))
 """
 #: What `python -c` is given. If the runner can't load, as before Python 3.7, the command runs without it.
-RUNNER_LOADER = _LOADER % ("runner", "os.execvp(sys.argv[1], sys.argv[1:])")
+RUNNER_LOADER = _LOADER % (
+    "runner",
+    f"""import signal
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if "{CALL}0" not in os.environ:
+        del os.environ["{PROGRAM}"], os.environ["{SETTINGS}"]
+    os.execvp(sys.argv[1], sys.argv[1:])""",
+)
 FUNCTION_LOADER = _LOADER % ("call", "raise")
 _DISTRIBUTION = {
     "METADATA": "Metadata-Version: 2.1\nName: airflow-volcano-runner\nVersion: 1\n",
     "entry_points.txt": """\
 [lightning.pytorch.callbacks_factory]
-airflow-volcano = airflow_volcano_lightning:for_lightning
+volcano = airflow_volcano_lightning:for_lightning
 
 [pytorch_lightning.callbacks_factory]
-airflow-volcano = airflow_volcano_lightning:for_pytorch_lightning
+volcano = airflow_volcano_lightning:for_pytorch_lightning
 """,
 }
 

@@ -34,13 +34,13 @@ _RUNS_PYTHON = re.compile(rf"(?<![\w.-])({_PYTHON.pattern}|{'|'.join(_LAUNCHERS)
 #: Such a script may count on being process 1, which no unhandled signal ends.
 _SENDS_SIGNALS = re.compile(r"\b(p?kill|killall)\b|\btimeout +(-s|--signal)")
 #: A script that names Python may yet have to install or activate it. Its first argument is the loader.
+#: `python3` may be a shim, such as pyenv's, that would change the command's variables.
 _IF_PYTHON = f"""\
-loader=$1; shift
-python3 -S -c '' 2>/dev/null && exec python3 -S -c "$loader" "$@"
+_loader=$1; shift
+_python=`python3 -S -c 'import sys; print(sys.executable)' 2>/dev/null` &&
+  exec "$_python" -S -c "$_loader" "$@"
 unset {runner.PROGRAM} {runner.SETTINGS}
 """
-#: Makes tqdm end each drawing with a newline, which is all that a container's runtime waits for.
-_BARS_AS_LINES = {"TQDM_POSITION": "-1", "TQDM_MININTERVAL": "1"}
 
 
 def add_runners(job: Obj, operator: VolcanoBaseOperator) -> None:
@@ -68,7 +68,7 @@ def add_runners(job: Obj, operator: VolcanoBaseOperator) -> None:
                 operator.log.info("This job can return at most 4 KiB. %s", SET_IMAGE)
         has_runner = any(variable["name"] == runner.SETTINGS for variable in container.get("env", ()))
         if operator.stall_timeout_seconds and kind.runs_commands_as_given and not has_runner:
-            add_variables(container.setdefault("env", []), _BARS_AS_LINES)
+            add_variables(container.setdefault("env", []), runner.BARS_AS_LINES)
 
 
 def _wrap(pod: Obj, operator: VolcanoBaseOperator, *, sends_result: bool) -> bool:

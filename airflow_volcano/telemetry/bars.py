@@ -16,14 +16,15 @@ _DRAWING = re.compile(
     re.ASCII,
 )
 _PAIR = re.compile(rf"(?<![\w/@.-])([^\W\d][\w/@.-]*)(?:=|: ?)({NUMBER})(?![\w%.])", re.IGNORECASE)
-_EPOCH = re.compile(r"epoch\W{0,3}(\d{1,9})(?:/(\d{1,9}))?", re.IGNORECASE)
+_EPOCH = re.compile(r"epoch\W{0,3}(\d{1,9})(?: ?(?:/|of) ?(\d{1,9}))?", re.IGNORECASE)
 _TRAINING = re.compile(r"train|epoch|step|iter", re.IGNORECASE)
+_TRAINING_LOSS = re.compile(r"(?!val|eval|test).*loss", re.IGNORECASE)
 _SIDE_WORK = re.compile(
     r"\b(eval|val(id|\b)|test|predict|sanity|(down|up|pre)?load|fetch|resolv|extract|map\b|filter|tokeniz"
-    r"|generating \w+ split|casting|saving|writing|computing checksums)",
+    r"|generating \w+ split|dataset|examples|casting|saving|writing|computing checksums)",
     re.IGNORECASE,
 )
-_BYTES = re.compile(r"i?B/s|s/B")
+_SIDE_UNIT = re.compile(r"i?B/s|s/B|examples/s|s/ examples")
 _SCALES = {"k": 1e3, "M": 1e6, "G": 1e9}
 #: A bar that stands still is given up once another has run this much longer.
 _ABANDONED_SECONDS = 600
@@ -46,13 +47,22 @@ class Bar(Struct):
     epochs: int | None = None
     metrics: Metrics = {}
 
+    @property
+    def has_loss(self) -> bool:
+        """An evaluation's doesn't count."""
+        return any(_TRAINING_LOSS.match(name) for name in self.metrics)
+
+    @property
+    def is_evaluation(self) -> bool:
+        return not self.has_loss and any("loss" in name.lower() for name in self.metrics)
+
     def is_same_as(self, other: Bar) -> bool:
         return (self.size, self.is_nested) == (other.size, other.is_nested)
 
 
 def bar_in(text: str) -> Bar | None:
     """None too for the bar of a download or of an evaluation."""
-    if not (found := _DRAWING.search(text)) or _BYTES.fullmatch(found["unit"]):
+    if not (found := _DRAWING.search(text)) or _SIDE_UNIT.fullmatch(found["unit"]):
         return None
     label = re.sub(r"\d+%\s*$", "", text[: found.start()].partition("|")[0])
     epoch, words = _EPOCH.search(label), _PAIR.sub("", label)
@@ -68,7 +78,7 @@ def bar_in(text: str) -> Bar | None:
         expected=elapsed + _seconds(found["left"] or "0"),
         rate=1 / rate if rate and found["unit"].startswith("s/") else rate,
         is_nested="\x1b[A" in text[found.end() :],
-        is_training=bool(epoch or _TRAINING.search(words)) or any("loss" in name.lower() for name in metrics),
+        is_training=bool(epoch or _TRAINING.search(words)) or any(map(_TRAINING_LOSS.match, metrics)),
         epoch=int(epoch[1]) if epoch else None,
         epochs=int(epoch[2]) if epoch and epoch[2] else None,
         metrics=metrics,
@@ -88,6 +98,7 @@ class MainBar(Struct):
 
     latest: Bar | None = None
     is_training: bool = False
+    has_loss: bool = False
     #: The latest bar to open. It may prove to be the main one only with its next drawing.
     opened: Bar | None = None
     #: The steps of an earlier run that the bar leaves out, as that of `tqdm(range(start, total))` does.
@@ -114,17 +125,20 @@ class MainBar(Struct):
             self.spans_epochs |= old.epoch is not None
         if is_new:
             if not (old and bar.is_same_as(old)):
-                self.offset, self.is_training, self.spans_epochs = offset, False, False
+                self.offset, self.is_training, self.has_loss, self.spans_epochs = offset, False, False, False
             self.is_past, self.awaits_first_step = False, True
         self.latest, self.is_training = bar, self.is_training or bar.is_training
+        self.has_loss |= bar.has_loss
         self.first_epoch = min(self.first_epoch, 1 if bar.epoch is None else bar.epoch)
         return self._report(bar, earlier), is_new
 
     def _gives_way_to(self, bar: Bar, old: Bar) -> bool:
+        if bar.is_evaluation:
+            return False
         if self.is_past or old.done == old.size or not bar.is_nested:
-            if bar.is_training or self.is_training:
-                return bar.is_training
-            return bar.expected > old.elapsed
+            # A bar that has ended with no loss may have been preparing, whatever its label.
+            is_sure = self.has_loss or (self.is_training and (self.is_past or old.done != old.size))
+            return bar.is_training or (not is_sure and bar.expected > old.elapsed)
         is_better = bar.is_training and not self.is_training
         return old.is_nested and (is_better or bar.elapsed > old.elapsed + _ABANDONED_SECONDS)
 

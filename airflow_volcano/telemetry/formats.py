@@ -20,10 +20,12 @@ LINE_MARKS = tuple(
 )
 BAR_MARKS = (b"%|", b"it [", b"/? [")
 LONGEST_LINE = 5000
+#: A user's pattern may take far more than linear time.
+LONGEST_FOR_A_PATTERN = 1000
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _MEGATRON = re.compile(r"\biteration +(\d+)/ *(\d+) *\|")
-_TITAN = re.compile(r"(?<!validate )\bstep: +([\d,]+) +(loss: .*)")
+_TITAN = re.compile(r"(?<!validate )\bstep: +([\d,]+) +(loss: .* memory: .*)")
 _TITAN_PAIR = re.compile(r"(\w+): +([-+\w.,]+?)(?:GiB\S*|%)?(?= |$)")
 _TITAN_TOTAL = re.compile(r"Trainer is initialized with .*total steps (\d+)")
 _TITAN_START = re.compile(r"Training starts at step (\d+)")
@@ -40,7 +42,7 @@ def reports_in(line: str, pattern: re.Pattern[str] | None = None) -> Iterator[St
     """Of one line, or of one drawing of a line. A `pattern` replaces all the built-in formats."""
     line = _COLOUR.sub("", line[-LONGEST_LINE:])
     if pattern:
-        if PREFIX not in line and (found := pattern.search(line)):
+        if PREFIX not in line and (found := pattern.search(line[:LONGEST_FOR_A_PATTERN])):
             yield report_of(Source.OWN_LINE, metrics_of(found.groupdict().items()))
     elif OWN_LINE in line:
         words = line.partition(OWN_LINE)[2].split()

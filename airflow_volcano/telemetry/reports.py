@@ -11,7 +11,7 @@ from msgspec import Struct
 
 #: A value is None if it is NaN or infinite.
 Metrics = dict[str, float | None]
-NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
+NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
 LONGEST_NAME = 64
 #: A browser holds no larger whole number exactly.
 _LARGEST_STEP = 2**53

@@ -40,6 +40,9 @@ class _Run(Struct):
     stride: int = 1
     began_at: float = 0
     advanced_at: float = 0
+    #: The step of the best source's latest report, and when that last differed from the one before.
+    reported: int | None = None
+    moved_at: float = 0
     #: Times and steps. The speed is measured from the first, and the second takes its place in time.
     marks: list[tuple[float, int]] = []
 
@@ -49,16 +52,29 @@ class _Run(Struct):
             return None
         return (self.step - self.marks[0][1]) / seconds
 
-    def count(self, step: int, at: float, *, may_go_back: bool) -> None:
+    @property
+    def _disorder(self) -> float:
+        """How far a step may be behind the last one, without the count having begun again."""
+        return 0 if self.step == self.total else max((self.rate or 0) * _DISORDER_SECONDS, 2 * self.stride)
+
+    def _steps_before(self, first: int, *, counts_from_0: bool) -> int:
+        """A program that reports every tenth step has done ten by then, unless it began with step 0."""
+        if self.stride == 1 or first % self.stride:
+            return 1
+        return 0 if counts_from_0 else self.stride
+
+    def count(self, step: int, at: float, *, is_best: bool, counts_from_0: bool) -> None:
         before = self.step
+        if step != self.reported if is_best else step > (before or 0):
+            self.moved_at = at
+        self.reported = step if is_best else self.reported
         if before is None:
             self.first, self.began_at = step, at
         elif step > before:
             self.stride = step - before
             if self.start is None and self.first is not None:
-                # A program that reports every tenth step has done ten by its first report.
-                self.start = max(self.first - (1 if self.first % self.stride else self.stride), 0)
-        elif may_go_back and before - step > max((self.rate or 0) * _DISORDER_SECONDS, 2 * self.stride):
+                self.start = max(self.first - self._steps_before(self.first, counts_from_0=counts_from_0), 0)
+        elif is_best and before - step > self._disorder:
             self.marks = []
         else:
             return
@@ -82,6 +98,7 @@ class Steps(Struct):
     #: What the runs before this one did twice.
     lost_before: int = 0
     lost_seconds_before: float = 0
+    counts_from_0: bool = False
 
     @property
     def summary(self) -> StepSummary | None:
@@ -147,7 +164,7 @@ class Steps(Struct):
             if run.source is Source.BAR and report.source and (is_new or reopens):
                 run = self.run = _Run(start=None if is_new else run.start, first=None)
         elif report.source is Source.NONE:
-            self.bar.is_training = True
+            self.bar.is_training = self.bar.has_loss = True
         if (report.step, report.total, report.start) != (None, None, None):
             if report.source < run.source and not is_bar:
                 return {}
@@ -157,15 +174,15 @@ class Steps(Struct):
         is_outranked = report.source < run.source is Source.OWN_LINE
         return {} if is_outranked else self._take(report.metrics)
 
-    @staticmethod
-    def _count(run: _Run, report: StepReport, at: float) -> None:
+    def _count(self, run: _Run, report: StepReport, at: float) -> None:
         is_best, run.source = report.source >= run.source, max(run.source, report.source)
         if is_best:
             run.total = report.total or run.total
         if report.start is not None and (run.start is None or not run.marks):
             run.start = report.start
         if report.step is not None:
-            run.count(report.step, at, may_go_back=is_best)
+            self.counts_from_0 |= report.step == 0
+            run.count(report.step, at, is_best=is_best, counts_from_0=self.counts_from_0)
 
     def _take(self, metrics: Metrics) -> Metrics:
         taken = {}

@@ -5,8 +5,8 @@ import datetime
 import pytest
 
 from airflow_volcano import Role, compat
-from airflow_volcano.decorators import program
 from airflow_volcano.spec.identity import HASH_FORMAT, SPEC_HASH
+from airflow_volcano.task import program
 from airflow_volcano.task.prepare import prepare
 from tests.rig.tasks import TaskInstance
 
@@ -51,8 +51,8 @@ def test_a_call_has_the_hash_of_this_format(spec_hash, data, arguments, pinned):
 
 def test_the_program_is_not_hashed(spec_hash, monkeypatch):
     before = spec_hash(1)
-    monkeypatch.setattr(program, "LOADER", "pass")
-    monkeypatch.setattr(program, "modules", dict)
+    monkeypatch.setattr(program, "FUNCTION_LOADER", "pass")
+    monkeypatch.setattr(program, "packed", lambda **_: "")
     assert spec_hash(1) == before
 
 

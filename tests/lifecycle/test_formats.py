@@ -12,7 +12,7 @@ from airflow_volcano import VolcanoJobOperator
 from airflow_volcano.diagnosis.evidence import PodGroup
 from airflow_volcano.kinds.registry import DEFAULT
 from airflow_volcano.lifecycle.admin.usage_record import UsageRecord
-from airflow_volcano.lifecycle.history import JobRecord
+from airflow_volcano.lifecycle.history import JobRecord, Summary
 from airflow_volcano.lifecycle.logs.position import LogPosition
 from airflow_volcano.lifecycle.records import JobRef, OnFinish, Outcome, Rules, plain
 from airflow_volcano.spec.identity import ADDRESS, PREFIX, Identity, address_of
@@ -21,6 +21,7 @@ from airflow_volcano.store.drafts import StoredDraft, key_of_try
 from airflow_volcano.store.packing import unpack, unpack_refusal
 from airflow_volcano.store.records import Withdrawal
 from airflow_volcano.task.deferral import FORMAT
+from airflow_volcano.telemetry.record import Telemetry
 from tests.rig.cluster import wait_until
 from tests.rig.jobs import phase_of
 from tests.rig.tasks import TaskInstance, Try
@@ -44,6 +45,8 @@ RECORDS = {
     "draft": StoredDraft,
     "usage_record": UsageRecord,
     "withdrawal": Withdrawal,
+    "telemetry": Telemetry,
+    "summary": Summary,
 }
 #: tests/store/test_in_airflow.py has the views and usage of the release before.
 since_format_3 = pytest.mark.parametrize("golden", GOLDEN[2:], ids=lambda path: path.stem, indirect=True)

@@ -61,7 +61,11 @@ def container_of(job):
 def variables_of(job):
     """The user's own."""
     entries = container_of(job)["env"]
-    return {entry["name"]: entry["value"] for entry in entries if not entry["name"].startswith("AIRFLOW_")}
+    return {
+        entry["name"]: entry["value"]
+        for entry in entries
+        if not entry["name"].startswith(("AIRFLOW_", "PYTHONUNB"))
+    }
 
 
 def test_file_text_and_dict_give_the_same_job(capsys, tmp_path):

@@ -261,7 +261,9 @@ def comparable(pod, *, message_policy):
         container.pop("terminationMessagePolicy", None)
     for container in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]):
         container["env"] = [
-            each for each in container.get("env", ()) if not each["name"].startswith("AIRFLOW_")
+            each
+            for each in container.get("env", ())
+            if not each["name"].startswith(("AIRFLOW_", "PYTHONUNB"))
         ]
     pod["spec"].setdefault("hostNetwork", False)
     return without_blanks({"metadata": pod["metadata"], "spec": pod["spec"]})

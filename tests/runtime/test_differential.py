@@ -23,7 +23,11 @@ def python(program, *arguments):
 
 
 def trapping(name):
-    return sh(f"{FIRST}trap 'echo got {name}; exit 7' {name}; kill -{name} $first; sleep 60 & wait")
+    """A shell can't trap a signal that is ignored as it starts, as under nohup."""
+    first = "os.getppid() if 'KUBEFLOW_TRAINER_SERVER_URL' in os.environ else os.getpid()"
+    return python(
+        f"n = signal.SIG{name}; signal.signal(n, lambda *_: sys.exit(7)); os.kill({first}, n); time.sleep(60)"
+    )
 
 
 COMMANDS = {
@@ -63,6 +67,7 @@ COMMANDS = {
     "awkward arguments": python("print(ascii(sys.argv))", "", "two words", "-c", "'\"$HOME*", "é\n"),
     "the environment": sh(f"env | grep -Ev '^({OURS})' | sort"),
     "folder, mask and limits": sh('basename "$PWD"; umask; ulimit -n; ulimit -c'),
+    "its name among the processes": sh(f"{FIRST}grep -c ^python /proc/$first/comm"),
     "its own process group": python("print(os.getpgrp() == os.getsid(0) == os.getpid())"),
 }
 

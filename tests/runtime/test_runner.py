@@ -111,10 +111,12 @@ def test_a_command_finds_a_closed_output_closed(under_runner):
     assert command.process.wait() == -signal.SIGPIPE
 
 
-def test_a_signal_gets_through_while_nobody_reads_the_output(under_runner):
-    script = "trap 'touch stopped; kill -9 $!' TERM; echo up >&2; yes & wait"
-    command = under_runner("sh", "-c", script, stdout=subprocess.PIPE)
+@pytest.mark.parametrize("stacks", [False, True])
+def test_a_signal_gets_through_while_nobody_reads_the_output(under_runner, stacks):
+    script = "trap 'touch stopped; kill -9 $!' TERM; echo up >&2; sleep 0.2; yes & wait"
+    command = under_runner("sh", "-c", script, stdout=subprocess.PIPE, stacks=stacks)
     command.wait_for("up")
+    wait_until(lambda: psutil.Process(command.process.pid).io_counters().write_chars > 60_000)
     folder = Path(psutil.Process(command.process.pid).cwd())
     command.process.terminate()
     wait_until((folder / "stopped").exists)
@@ -200,11 +202,24 @@ def test_as_process_1_it_reaps_orphans(under_runner):
     wait_until(lambda: len(first.children()) == 1)
 
 
-def test_a_script_that_outlives_its_own_signal_only_as_process_1_is_process_1(under_runner, tmp_path):
+@pytest.mark.parametrize(
+    ("line", "is_first"),
+    [("trap 'kill 0' EXIT", True), ("trap 'kill -s TERM 0' EXIT", True), ("# never: kill 0", False)],
+)
+def test_a_script_that_outlives_its_own_signal_only_as_process_1_is_process_1(
+    under_runner, tmp_path, line, is_first
+):
     needs_a_pid_namespace()
-    (tmp_path / "run.sh").write_text("trap 'kill 0' EXIT\nsleep 600 &\necho $$\n")
+    (tmp_path / "run.sh").write_text(f"{line}\nsleep 600 &\necho $$\n")
     command = under_runner("busybox", "sh", "run.sh", launcher=[*AS_PID_1, "setsid"])
-    assert (command.process.wait(), command.log) == (0, "1\n")
+    assert (command.process.wait(), command.log.startswith("1\n")) == (0, is_first)
+
+
+def test_no_package_of_ours_shows_among_those_that_are_installed(under_runner):
+    listing = "from importlib.metadata import distributions; print([each.name for each in distributions()])"
+    command = under_runner(sys.executable, "-c", listing, stacks=True)
+    assert (command.process.wait(), "pytest" in command.log) == (0, True)
+    assert "airflow-volcano-runner" not in command.log
 
 
 class TestStatus:

@@ -90,9 +90,19 @@ def test_a_week_adds_up_to_the_sums_worked_out_apart(week, usage):
         "worst_wait_seconds": 900,
         "recoveries": 1,
         "down_seconds": 1800 + 2 * 900,
+        # The first 2 h of 8 GPUs were measured, and a quarter of that was idle.
+        "measured_gpu_hours": 16,
+        "idle_gpu_hours": 4,
     }
     assert [note.split(":")[1].split()[:2] for note in answer["notes"]] == [["1", "job"]]
     assert [row["median_wait_seconds"] for row in answer["rows"]] == [60, (20 + 30) / 2]
+    assert [row["idle_gpu_hours"] for row in answer["rows"]] == [4, None]
+    assert hours(usage("--json", "--by", "owner")) == {
+        "team of llm": train + evaluate,
+        "(unknown)": sweep + tune,
+    }
+    tagged = dict.fromkeys(("llm", "nightly"), train + evaluate)
+    assert hours(usage("--json", "--by", "tag")) == {**tagged, "(unknown)": sweep + tune}
     assert hours(answer) == {"llm": train + evaluate, "vision": sweep + tune}
     assert hours(usage("--json", "--by", "queue")) == {"research": total - sweep, ODD_QUEUE: sweep}
     assert list(hours(usage("--json", "--by", "task")).items()) == [
@@ -102,7 +112,10 @@ def test_a_week_adds_up_to_the_sums_worked_out_apart(week, usage):
         ("vision/sweep", sweep),
     ]
     assert usage("--json", "--since", "30d")["total"]["gpu_hours"] == total + 100
-    assert " ".join(usage().splitlines()[2].split()) == "llm 5 88.0 23% 352.0 23% 60 s 15 min 1 30 min"
+    assert (
+        " ".join(usage().splitlines()[2].split())
+        == "llm 5 88.0 4.0 of 16.0 23% 352.0 23% 60 s 15 min 1 30 min"
+    )
 
 
 def test_by_node_lists_only_the_machines_that_were_to_blame(week, usage):

@@ -1,6 +1,7 @@
 """A scripted week of known tries, left in Airflow's database as workers and Airflow would leave them."""
 
 import uuid
+from dataclasses import replace
 from datetime import datetime, timezone
 
 from airflow.models import import_all_models
@@ -15,6 +16,7 @@ from airflow_volcano.lifecycle.history import Restart, Submission
 from airflow_volcano.lifecycle.records import plain
 from airflow_volcano.store.drafts import DRAFT_KEY, StoredDraft, TryWriter
 from airflow_volcano.store.place import TaskAddress
+from airflow_volcano.telemetry.use import UseTotals
 
 HOUR, DAY = 3600, 86400
 RUN_ID = "manual__2026-01-31T00:00:00+00:00"
@@ -68,6 +70,8 @@ class Script:
             self.xcom(task.dag_id, task.task_id, DRAFT_KEY, plain(draft), task.map_index, number)
         else:
             writer = TryWriter(task, number)
+            if task.dag_id == "llm":
+                writer.owner, writer.tags = "team of llm", ("llm", "nightly")
             writer.update(queue, history)
             writer.write_draft()
 
@@ -102,6 +106,7 @@ def write_week(script, now):
 
     # 8 GPUs fail after 2 h by their own error. The retry loses a node after 3 h, and ends 5 h after recovery.
     crashed = job("a", ago(6), 2, 8, wait=120, fault=fault("job-failed", "gpu-1", ago(6, 2)))
+    crashed = replace(crashed, use=UseTotals(gpu_seconds=16 * HOUR, idle_gpu_seconds=4 * HOUR))
     lost = job("b", ago(6, 3), 3, 8, wait=600, fault=fault("node-lost", "gpu-7", ago(6, 6)))
     again = job("c", ago(6, 6.5), 5, 8, wait=300)
     script.task("llm", "train", [("failed", ago(6, 2), [crashed]), ("success", ago(6, 12), [lost, again])])

@@ -143,11 +143,10 @@ class Follower:
                 await self._recorder.save(watch.job)
                 self._alerts.check(watch.snapshot(), self._masked(self._cause))
                 self._survey.update()
-                self._stall.note_step(self._telemetry.record.steps.run.advanced_at)
                 # A job that is ending anyway has nothing to gain from a node that comes back.
                 nodes_at = await self._nodes.check(grace=0 if watch.job.destination() else None)
                 if self._stall.due(watch.job, watch.roster) <= time.time():
-                    await self._stall.check(watch.job, watch.roster)
+                    await self._stall.check(watch.job, watch.roster, self._survey.latest_step)
                 stall_at, looked_at = self._stall.due(watch.job, watch.roster), time.time()
                 look_at = settled_at if settled_at > looked_at else math.inf
             limit = self._deadlines.next_limit(watch.job, watch.roster)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
 from airflow_volcano.cluster.client import Client
@@ -48,10 +49,6 @@ class StallClock:
         #: The containers whose logs are known to have had lines.
         self._printed: set[tuple[str, str]] = set()
 
-    def note_step(self, at: float) -> None:
-        """A step that advances is progress, whatever its line looks like."""
-        self._progress_at = max(self._progress_at, at)
-
     def due(self, job: Job, roster: Roster) -> float:
         if self._limit == math.inf or job.restarting or job.at_rest or job.destination():
             return math.inf
@@ -59,7 +56,10 @@ class StallClock:
         since = roster.running_since(job.min_available)
         return max(max(since + 1, self._progress_at) + self._limit, self._retry_at) if since else math.inf
 
-    async def check(self, job: Job, roster: Roster) -> None:
+    async def check(
+        self, job: Job, roster: Roster, latest_step: Callable[[list[Pod]], Awaitable[float]]
+    ) -> None:
+        """A step that changes is progress too, whatever its line looks like."""
         members = (member for member in roster.members.values() if member.fate in ("running", "succeeded"))
         pods = sorted(
             (m.pod for m in members if not m.gone),
@@ -71,6 +71,9 @@ class StallClock:
                 if latest := max(await asyncio.gather(*map(self._latest_progress, some)), default=0):
                     self._progress_at, self._retry_at = latest, time.time() + min(self._limit / 10, 1)
                     return
+            if self._text and (latest := await latest_step(pods)) > time.time() - self._limit:
+                self._progress_at, self._retry_at = latest, time.time() + min(self._limit / 10, 1)
+                return
             last_lines = await asyncio.gather(*map(self._last_line, pods))
         except (VolcanoError, asyncio.TimeoutError) as error:
             if self._retry_at < time.time() - 2 * READ_SECONDS or not self._retry_at:

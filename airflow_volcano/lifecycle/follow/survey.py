@@ -6,7 +6,6 @@ import asyncio
 import logging
 import math
 import time
-from contextlib import suppress
 from itertools import count
 
 from airflow_volcano.cluster.client import Client
@@ -54,9 +53,17 @@ class Survey:
         self.close()
         pods = self._unfollowed(running=False) if self._is_on else []
         first = self._reporting(pods)
-        await asyncio.gather(*map(self._read, first))
+        await asyncio.gather(*map(self._try_to_read, first))
         if every_pod and self._telemetry.pods:
-            await asyncio.gather(*(self._read(pod) for pod in pods[:MOST_PODS_AT_END] if pod not in first))
+            await asyncio.gather(
+                *(self._try_to_read(pod) for pod in pods[:MOST_PODS_AT_END] if pod not in first)
+            )
+
+    async def latest_step(self, pods: list[Pod]) -> float:
+        """When the step last changed, by what the nodes say now. Raises if they can't be asked."""
+        known = [pod for pod in pods if pod.name == self._telemetry.record.pod]
+        await asyncio.gather(*(self._read(pod, 20 * PATIENCE_SECONDS) for pod in known or pods))
+        return self._telemetry.moved_at
 
     def close(self) -> None:
         if self._reader:
@@ -69,7 +76,7 @@ class Survey:
             if not (pods := self._unfollowed(running=True)):
                 return
             choice = (number % 2 == 0 and self._reporting(pods)) or pods
-            await self._read(min(choice, key=lambda pod: self._read_at.get(pod.uid, 0)))
+            await self._try_to_read(min(choice, key=lambda pod: self._read_at.get(pod.uid, 0)))
 
     def _unfollowed(self, *, running: bool) -> list[Pod]:
         members = self._watch.roster.members.values()
@@ -86,15 +93,17 @@ class Survey:
             pod for pod in pods if pod.name == known or job.is_leader(pod) or (pod.role, pod.index) == last
         ]
 
-    async def _read(self, pod: Pod) -> None:
+    async def _try_to_read(self, pod: Pod) -> None:
+        try:
+            await self._read(pod, PATIENCE_SECONDS)
+        except (VolcanoError, asyncio.TimeoutError) as error:
+            _log.debug("The telemetry of %s could not be read: %r", pod.name, error)
+
+    async def _read(self, pod: Pod, patience: float) -> None:
         container, now, query = pod.work[0], time.time(), {"timestamps": "true", "tailLines": str(MOST_LINES)}
         if read_at := self._read_at.get(pod.uid):
             query["sinceSeconds"] = str(math.ceil(now - read_at) + 60)
         self._read_at[pod.uid] = now
         log = ContainerLog(self._client, self._watch.job.namespace, pod.name, container.name)
-        with suppress(asyncio.TimeoutError):
-            try:
-                lines = await within(PATIENCE_SECONDS, log.read(most=MOST_BYTES, **query))
-                self._telemetry.take(pod, container.name, (pod.uid, container.restarts), lines, again=True)
-            except VolcanoError as error:
-                _log.debug("The telemetry of %s could not be read: %s", pod.name, error)
+        lines = await within(patience, log.read(most=MOST_BYTES, **query))
+        self._telemetry.take(pod, container.name, (pod.uid, container.restarts), lines, again=True)

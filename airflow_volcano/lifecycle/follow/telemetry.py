@@ -37,6 +37,9 @@ FIRST_LINES, LAST_LINES = 8, 192
 #: Lines about progress come a quarter of the run's age apart, within these bounds.
 SHORTEST_LOG_PAUSE, LONGEST_LOG_PAUSE = 60, 1800
 
+#: The most CPU time for a pattern on the lines that come together. All triggers of a process wait meanwhile.
+PATTERN_SECONDS = 0.5
+
 _USE_FRAME = f"{PREFIX}{USE} ".encode()
 _log = logging.getLogger(__name__)
 
@@ -56,6 +59,12 @@ class TelemetryWatch:
         self._charted_at = 0.0
         self._teller: asyncio.Task[None] | None = None
         self._has_news = self._has_failed = False
+        self._is_on = True
+
+    @property
+    def moved_at(self) -> float:
+        """When the step last changed. If steps can't be read any more, it may be changing now."""
+        return self.record.steps.run.moved_at if self._is_on else time.time()
 
     @property
     def has_own_steps(self) -> bool:
@@ -69,12 +78,13 @@ class TelemetryWatch:
 
         `again` if some of them may have been taken before.
         """
-        uid, restarts = its_run
-        run = f"{uid[:8]}/{container}/{restarts}"
+        run = _run_of(its_run[0], container, its_run[1])
         try:
             if (at := lines.rfind(_USE_FRAME)) >= 0:
                 self._take_use(pod, run, lines, at)
             self._take_reports(pod, run, lines, self.record.reported_at if again else self._read_before)
+            # A stream that is behind brings them once more.
+            self._read_before = self.record.reported_at if again else self._read_before
         except Exception as error:
             if not self._has_failed:
                 self._emit(
@@ -123,7 +133,7 @@ class TelemetryWatch:
         record = self.record
         is_silent = time.time() - record.reported_at > SILENT_SECONDS
         is_trusted = pod.name == record.pod or is_silent or self._watch.job.is_leader(pod)
-        if self.has_own_steps and not is_trusted:
+        if not self._is_on or (self.has_own_steps and not is_trusted):
             return
         marks = [mark for mark in (LINE_MARKS + BAR_MARKS if is_trusted else LINE_MARKS) if mark in lines]
         if not (marks or self._pattern):
@@ -144,7 +154,12 @@ class TelemetryWatch:
                 found += [(stamp, drawing) for drawing in line[len(stamp) + 1 :].split(b"\r") if drawing]
         if self._pattern is None:
             del found[FIRST_LINES:-LAST_LINES]
+        give_up_at = time.thread_time() + PATTERN_SECONDS
         for stamp, text in found:
+            if self._pattern and time.thread_time() > give_up_at:
+                self._emit(warning("No more progress is read: progress_pattern takes too long. Simplify it."))
+                self._is_on = False
+                return
             for report in reports_in(text.decode(errors="replace"), self._pattern):
                 yield _time_of(stamp), report
 
@@ -153,8 +168,10 @@ class TelemetryWatch:
         record, steps = self.record, self.record.steps
         if run == record.run:
             return True
+        if record.run and not self._still_runs(pod.name, run) and self._still_runs(record.pod, record.run):
+            return False
         source = Source.BAR if isinstance(report, Bar) else report.source
-        if pod.name == record.pod and run.split("/")[1] == record.run.split("/")[1]:
+        if record.run and not self._still_runs(record.pod, record.run):
             steps.restart()
         elif source > steps.run.source or (
             is_trusted and source == steps.run.source and pod.name != record.pod
@@ -166,6 +183,11 @@ class TelemetryWatch:
             return False
         record.pod, record.run = pod.name, run
         return True
+
+    def _still_runs(self, pod: str, run: str) -> bool:
+        """Or has ended, with no other run after it."""
+        member = self._watch.roster.members.get(pod)
+        return not member or any(run == _run_of(member.pod.uid, c.name, c.restarts) for c in member.pod.work)
 
     def _masked(self, report: StepReport | Bar) -> StepReport | Bar:
         known = self.record.steps.metrics
@@ -221,6 +243,10 @@ def _first_record(job: Job, rules: Rules) -> Telemetry:
     if stored.job_uid == job.uid:
         return stored
     return rules.telemetry.for_next_job(job.uid) if rules.telemetry else Telemetry(job.uid)
+
+
+def _run_of(uid: str, container: str, restarts: int) -> str:
+    return f"{uid[:8]}/{container}/{restarts}"
 
 
 def _time_of(line: bytes) -> float:

@@ -11,6 +11,7 @@ import time
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 from importlib import import_module
+from multiprocessing.context import get_spawning_popen
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -31,8 +32,10 @@ class _Reporting:
         self._reported_at = self._metrics_at = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Some strategies pickle the trainer."""
-        return _callback, (self._package,)
+        """Some strategies pickle the trainer for a new process. Any other pickle must load without us."""
+        if get_spawning_popen():
+            return _callback, (self._package,)
+        return import_module(self._package).Callback, ()
 
     def on_train_start(self, trainer: Any, _: Any) -> None:
         self._run = {}

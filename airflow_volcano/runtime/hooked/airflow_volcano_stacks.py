@@ -4,11 +4,12 @@ import _socket
 import _thread
 import faulthandler
 import os
-import signal
+
+# Importing `signal` this early would hide a signal.py beside the script.
+signal = __import__("_signal")
 
 
 def offer() -> None:
-    """Raises unless the runner wants stacks."""
     link = _socket.socket(_socket.AF_UNIX)
     link.setblocking(False)
     link.connect("\0" + os.environ["AIRFLOW_VOLCANO_STACKS"])
@@ -19,7 +20,7 @@ def offer() -> None:
     # Few programs use this signal, and it is ignored by default.
     faulthandler.register(signal.SIGURG, descriptor, all_threads=True)
     # The thread must take no signal away from the program, nor show in threading.enumerate().
-    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, signal.Signals)
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))
     try:
         _thread.start_new_thread(_answer, (descriptor, os.fstat(descriptor)))
     finally:

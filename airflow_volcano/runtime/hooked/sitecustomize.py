@@ -3,20 +3,17 @@
 import os
 import sys
 
-_archive = os.path.dirname(__file__)
 try:
-    __import__("airflow_volcano_stacks").offer()
+    __import__("airflow_volcano_hooks").install()
 except Exception:
-    pass
+    sys.path[:] = [place for place in sys.path if place != os.path.dirname(__file__)]
 
 # This module hides the one that the image may have.
-sys.path[:] = [place for place in sys.path if place != _archive]
 _this = sys.modules.pop("sitecustomize")
 try:
     __import__("sitecustomize")
-except ImportError:
-    pass
+except ImportError as error:
+    if getattr(error, "name", "sitecustomize") != "sitecustomize":
+        raise
 finally:
     sys.modules.setdefault("sitecustomize", _this)
-    # Lightning finds its callback there.
-    sys.path.append(_archive)

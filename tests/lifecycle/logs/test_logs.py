@@ -226,9 +226,10 @@ def test_roles_can_be_chosen(start_deferred):
     assert "the roles are worker" in str(start_deferred("true", log_pods=["wroker"]).failure())
 
 
-def test_with_logs_off_none_is_read(start_deferred, proxy):
-    start_deferred("echo hello", get_logs=False).result()
-    assert proxy.seen(path="/log$") == []
+def test_with_logs_off_none_is_followed_or_logged(start_deferred, proxy):
+    (task := start_deferred("echo hello", get_logs=False)).result()
+    assert "hello" not in task.log
+    assert [request for request in proxy.seen(path="/log$") if "follow" in request.query] == []
 
 
 def test_each_triggers_lines_are_logged_in_its_own_context(connection, gate):

@@ -72,12 +72,44 @@ def test_without_the_runner_a_line_that_grows_is_no_stall_until_it_stops(start_d
     assert "bar ended" in task.log
 
 
-def test_a_step_that_advances_is_progress_and_one_that_repeats_is_not(start_deferred):
-    script = """for n in $(seq 8); do echo "::volcano::progress step=$n"; sleep 1; done
-    while :; do echo "::volcano::progress step=8"; sleep 0.5; done"""
-    task = start_deferred(script, stall_timeout_seconds=4, progress_text="never printed")
+@pytest.mark.parametrize("get_logs", [True, False])
+def test_a_step_that_changes_is_progress_and_one_that_repeats_is_not(start_deferred, get_logs):
+    script = """for n in 1 2 3 1 2 3 1 2 3 4; do echo "::volcano::progress step=$n"; sleep 1; done
+    while :; do echo "::volcano::progress step=4"; sleep 0.5; done"""
+    task = start_deferred(script, stall_timeout_seconds=4, progress_text="never printed", get_logs=get_logs)
     assert task.failure().code == "stalled"
-    assert task.xcom["job_summary"]["progress"]["step"] == 8
+    assert task.xcom["job_summary"]["progress"]["step"] == 4
+
+
+def test_steps_that_no_triggerer_has_read_yet_are_progress(start_deferred, cluster, namespace):
+    script = 'for n in $(seq 24); do echo "::volcano::progress step=$n"; sleep 0.5; done'
+    task = start_deferred(script, stall_timeout_seconds=4, progress_text="never printed")
+    task.wait_for("step=2")
+    task.stop_triggerer()
+    wait_until(lambda: "step=18" in cluster.logs(f"{task.job_name()}-worker-0", namespace))
+    task.start_triggerer()
+    task.result()
+
+
+def test_an_init_containers_progress_is_not_the_jobs(start_deferred):
+    first = {
+        "name": "fetch",
+        "image": "busybox:1.36",
+        "command": ["echo", "::volcano::progress step=7 total=7"],
+    }
+    task = start_deferred(
+        "echo ::volcano::progress step=4", pod_template={"spec": {"initContainers": [first]}}
+    )
+    task.result()
+    assert task.xcom["job_summary"]["progress"] == {"step": 4, "total": None, "metrics": {}}
+
+
+def test_a_pattern_that_takes_too_long_is_switched_off_and_the_job_goes_on(start_deferred):
+    task = start_deferred(
+        "yes $(printf 'a%.0s' $(seq 19)) | head -n 3000", progress_pattern="(?P<step>(a+)+)b"
+    )
+    task.result()
+    assert "progress_pattern takes too long" in task.log
 
 
 def test_the_runners_samples_are_no_sign_of_life_and_a_plain_script_gives_its_stacks(start_deferred):
