@@ -241,7 +241,6 @@ class FailedCleanup(Note):
 class RunsAgain(Note):
     """The whole gang of a recovery's job has started."""
 
-    at: float = 0
     down_seconds: float = 0
 
 

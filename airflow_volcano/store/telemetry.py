@@ -59,7 +59,7 @@ class TelemetryView(Struct):
 
 
 def telemetry_of(update: JobUpdate) -> TelemetryView | None:
-    if not (record := update.telemetry) or not record.chart.start:
+    if not (record := update.telemetry) or record.chart.is_empty:
         return None
     steps, job = record.steps, update.snapshot.job
     summary = Summary.of(update.history, job.phase, job.queue, record, now=update.snapshot.now)

@@ -37,8 +37,6 @@ from airflow_volcano.telemetry.record import Telemetry
 from airflow_volcano.timeouts import within
 
 HAND_OVER_SECONDS = 5
-#: A new follower sees once more that the gang runs again. After this long, that is no news.
-NEWS_SECONDS = 120
 
 
 class Reporter:
@@ -61,7 +59,7 @@ class Reporter:
         elif isinstance(event, FailedCleanup):
             with self._harmlessly("count a failed cleanup"):
                 compat.Stats.incr("volcano.failed_cleanups", tags=self._tags)
-        elif isinstance(event, RunsAgain) and time.time() - event.at < NEWS_SECONDS:
+        elif isinstance(event, RunsAgain):
             with self._harmlessly("time a recovery"):
                 down = timedelta(seconds=event.down_seconds)
                 compat.Stats.timing("volcano.recovery_time", down, tags=self._tags)

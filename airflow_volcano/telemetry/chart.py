@@ -49,6 +49,10 @@ class Chart(Struct):
     #: `step`, `cpu`, `memory` and `gpu`.
     measures: dict[str, Series] = {}
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.metrics or self.measures)
+
     def add_metrics(self, at: float, values: Mapping[str, float | None]) -> None:
         new = [name for name in values if name not in self.metrics and values[name] is not None]
         for name in sorted(new, key=lambda name: "loss" not in name.lower()):

@@ -100,6 +100,7 @@ def test_the_history_shows_the_weeks_sums_to_the_keyboard_in_a_narrow_window(ope
     expect(page.locator("#totals dd")).to_have_text(
         [
             "11033% on failed tries",
+            "4of 16 measured",
             "43833% on failed tries",
             "104 failed",
             "60 sworst 15 min",
@@ -107,6 +108,7 @@ def test_the_history_shows_the_weeks_sums_to_the_keyboard_in_a_narrow_window(ope
         ]
     )
     expect(page.locator("#rows td:nth-child(3)")).to_have_text(["88", "21.5"])
+    expect(page.locator("#rows td:nth-child(5)")).to_have_text(["4", "unknown"])
     labels = [bar.get_attribute("aria-label") for bar in page.locator(".bars > div").all()]
     assert sum(float(label.split()[2]) for label in labels) == pytest.approx(109.5, abs=0.4)
     expect(page.locator("#notes")).to_contain_text("1 job whose end is unknown")

@@ -114,7 +114,7 @@ def test_a_week_adds_up_to_the_sums_worked_out_apart(week, usage):
     assert usage("--json", "--since", "30d")["total"]["gpu_hours"] == total + 100
     assert (
         " ".join(usage().splitlines()[2].split())
-        == "llm 5 88.0 4.0 of 16.0 23% 352.0 23% 60 s 15 min 1 30 min"
+        == "llm 5 88.0 23% 4.0 of 16.0 352.0 23% 60 s 15 min 1 30 min"
     )
 
 

@@ -69,9 +69,7 @@ class Recorder:
         ):
             down = max(running - (fault.at or running), 0)
             self._emit(
-                RunsAgain(
-                    f"The gang runs again, {duration(down)} after the fault.", at=running, down_seconds=down
-                )
+                RunsAgain(f"The gang runs again, {duration(down)} after the fault.", down_seconds=down)
             )
         # The count rises once more when Volcano gives up.
         if job.restarts > before.restart_count and not job.at_rest:
@@ -124,6 +122,8 @@ class Recorder:
             verdict=verdict or self.record.verdict,
         )
         forgets = job.may_restart or self._rules.tolerance.wait_on_abort or self.submission.restart_count
+        # That a recovery's gang runs again is to be told only once.
+        forgets = forgets or bool(self._rules.history)
         essence = self._essence(record)
         if not (self._may_save and essence != self._saved and (forgets or essence[1:] != self._saved[1:])):
             return

@@ -21,6 +21,7 @@ from airflow_volcano.lifecycle.logs.lines import safe_to_log
 from airflow_volcano.lifecycle.polling import Turns
 from airflow_volcano.lifecycle.records import Emit, Note, Rules, warning
 from airflow_volcano.runtime.frames import PREFIX, USE
+from airflow_volcano.runtime.measure import USUAL_PAUSE
 from airflow_volcano.telemetry.bars import Bar
 from airflow_volcano.telemetry.formats import BAR_MARKS, LINE_MARKS, reports_in
 from airflow_volcano.telemetry.record import Telemetry
@@ -56,7 +57,7 @@ class TelemetryWatch:
         #: By the pod's name.
         self.pods: dict[str, PodUse] = {}
         self._read_before = self.record.reported_at
-        self._charted_at = 0.0
+        self._charted_at, self._all_heard_at = 0.0, time.monotonic() + 2 * USUAL_PAUSE
         self._teller: asyncio.Task[None] | None = None
         self._has_news = self._has_failed = False
         self._is_on = True
@@ -80,8 +81,10 @@ class TelemetryWatch:
         """
         run = _run_of(its_run[0], container, its_run[1])
         try:
-            if (at := lines.rfind(_USE_FRAME)) >= 0:
-                self._take_use(pod, run, lines, at)
+            chart, place = self.record.chart, -1
+            chart.start = chart.start or pod.started_at or 0
+            while (place := lines.find(_USE_FRAME, place + 1)) >= 0:
+                self._take_use(pod, run, lines, place)
             self._take_reports(pod, run, lines, self.record.reported_at if again else self._read_before)
             # A stream that is behind brings them once more.
             self._read_before = self.record.reported_at if again else self._read_before
@@ -100,10 +103,10 @@ class TelemetryWatch:
     def _take_use(self, pod: Pod, run: str, lines: bytes, place: int) -> None:
         use, old = self.record.use, self.pods.get(pod.name)
         try:
-            sample = decode_sample(lines[place + len(_USE_FRAME) :].partition(b"\n")[0])
+            sample = decode_sample(lines[place + len(_USE_FRAME) : lines.find(b"\n", place)])
         except ValueError:
             return
-        at = _time_of(lines[lines.rfind(b"\n", 0, place) + 1 :][:40])
+        at = _time_of(lines[(start := lines.rfind(b"\n", 0, place) + 1) : start + 40])
         if not at or run in use.settled_runs or (old and at <= old.at):
             return
         if old and old.run != run:
@@ -112,7 +115,9 @@ class TelemetryWatch:
         if sample.gpus and len(sample.gpus) > sum(self._watch.job.accelerators.get(pod.role, {}).values()):
             sample.gpus = ()
         self.pods[pod.name] = PodUse(run, at, sample)
-        if not sample.last and abs(at - self._charted_at) >= self.record.chart.seconds / 4:
+        # Until all pods have been heard, or had their time, a mean would be that of a few.
+        is_whole = len(self.pods) >= self._watch.roster.live or time.monotonic() > self._all_heard_at
+        if is_whole and not sample.last and abs(at - self._charted_at) >= self.record.chart.seconds / 4:
             self._charted_at = at
             self._chart_use(at)
         self._note_news()

@@ -146,7 +146,7 @@ class Checkpoint:
         texts = (
             {LOG_POSITION: text if len(text) <= LONGEST_POSITION else "{}"} if self.stored.positions else {}
         )
-        if self.telemetry and self.telemetry.chart.start:
+        if self.telemetry and not self.telemetry.chart.is_empty:
             texts[TELEMETRY] = msgspec.json.encode(self.telemetry).decode()
         if not (self._may_save and texts) or (digest := hash(tuple(texts.values()))) == self._saved:
             return

@@ -143,8 +143,8 @@ const measuredPart = (row) => (row.idle_gpu_hours === null ? "not measured" : `o
 const FIGURES = [
   ["Tries", (row) => count(row.tries)],
   ["GPU-hours", (row) => hours(row.gpu_hours)],
-  ["Idle", (row) => el("span", { title: measuredPart(row) }, idleHours(row))],
   ["On failed tries", (row) => percent(row.failed_gpu_share)],
+  ["Idle GPU-hours", (row) => el("span", { title: measuredPart(row) }, idleHours(row))],
   ["CPU-hours", (row) => hours(row.cpu_hours)],
   ["On failed tries", (row) => percent(row.failed_cpu_share)],
   ["Median wait", (row) => duration(row.median_wait_seconds)],

@@ -90,7 +90,7 @@ function useCards(series, uses, measured, card) {
   return [
     (series.gpu || known("gpu_request").length) && card("GPUs busy", orUnknown(gpu, (value) => busy(value) + (now ? "" : " on average")), series.gpu, busy, 100),
     card("CPU cores a pod", cpu, series.cpu, cores, Math.max(0, ...known("cpu_request"))),
-    card("Memory, fullest pod", memory, series.memory, bytes, room ?? 0),
+    card("Memory", memory, series.memory, bytes, room ?? 0),
   ];
 }
 
