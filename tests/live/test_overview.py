@@ -69,7 +69,7 @@ def test_the_menu_leads_to_the_gangs_with_trouble_first_and_each_row_to_its_task
     research = frame.locator("#queues section").first
     expect(research.locator(".use p").first).to_have_text("GPU120 of 128")
     rows = [row.locator("td").all_inner_texts() for row in research.locator("tbody tr").all()]
-    assert [(state, task, size, place) for state, task, size, _, place, _ in rows] == [
+    assert [(state, task, size, place) for state, task, size, _, _, place, _ in rows] == [
         ("Trouble", f"vision/broken\n{RUN_ID}", "1 pod · 8 GPU", ""),
         ("Can't start", f"vision/{LONG_NAME}\n{RUN_ID}", "32 pods · 256 GPU", ""),
         ("Recovering", f"vision/down\n{RUN_ID}", "2 pods · 16 GPU", ""),
@@ -78,6 +78,7 @@ def test_the_menu_leads_to_the_gangs_with_trouble_first_and_each_row_to_its_task
         ("Running", f"llm/pretrain\n{RUN_ID}", "15 pods · 120 GPU", ""),
         ("Running", f"vision/up\n{RUN_ID}", "2 pods · 16 GPU", ""),
     ]
+    assert [row[3] for row in rows if row[3]] == ["25% · about 4 h 10 min left"]
     assert rows[-1][-1] == "↻ 1 recovery. Last fault: node-lost on gpu-5"
     expect(frame.locator("#counts dd")).to_have_text(["2", "1", "2", "3"])
     expect(frame.get_by_role("row").last).to_contain_text("1 pod · 8 Ascend910")
@@ -181,7 +182,7 @@ def test_the_page_writes_a_duration_as_the_command_does(open_as):
 
     page.route("**/history?*", with_these_waits)
     press(page, "History")
-    expect(page.locator("#rows td:nth-child(8)")).to_have_text([duration(wait) for wait in waits])
+    expect(page.locator("#rows td:nth-child(9)")).to_have_text([duration(wait) for wait in waits])
     assert duration(17_880) == "4 h 58 min"
 
 

@@ -135,7 +135,8 @@ def figure(tab, name):
 def test_the_tab_follows_a_gang_to_its_failed_rank_and_outlives_the_job(show, page):
     name = eventually(lambda: show.run.xcom("gang", "job_name"))
     page.goto(f"{task_page(show, 'gang')}/details")
-    link = page.get_by_role("link", name="Dashboard")
+    # Airflow 3.4 has a link of that name in its menu too.
+    link = page.locator("a[target=_blank]").filter(has_text="Dashboard")
     expect(link).to_have_attribute("href", f"https://grafana.example/?job={name}")
 
     page.locator("a[href$='plugin/volcano']").click()
@@ -308,6 +309,11 @@ def test_the_page_lists_a_job_that_no_triggerer_follows_yet(show, page, stage):
         stage.start_triggerers()
 
 
+def unfold_extra_fields(form):
+    if compat.AIRFLOW < (3, 4):
+        form.get_by_role("button", name="Extra Fields", exact=True).click()
+
+
 def test_a_pasted_kubeconfig_never_comes_back_and_outlasts_a_test_and_a_second_save(
     stage, page, proxy, namespace
 ):
@@ -325,7 +331,7 @@ def test_a_pasted_kubeconfig_never_comes_back_and_outlasts_a_test_and_a_second_s
         expect(form.locator("[name=login]")).to_be_hidden()
         if compat.AIRFLOW >= (3, 2):
             form.locator("[name=port]").fill("0")
-        form.get_by_role("button", name="Extra Fields", exact=True).click()
+        unfold_extra_fields(form)
     else:
         page.goto("/connection/add")
         form, prefix = page.locator("#model_form"), "extra__volcano__"
@@ -353,7 +359,7 @@ def test_a_pasted_kubeconfig_never_comes_back_and_outlasts_a_test_and_a_second_s
     row = page.get_by_role("row").filter(has_text=conn_id)
     if stage.rest.v3:
         row.get_by_role("button", name="Edit Connection").click()
-        form.get_by_role("button", name="Extra Fields", exact=True).click()
+        unfold_extra_fields(form)
     else:
         row.locator("a[href*='/connection/edit/']").click()
     form.locator(f"[name={prefix}queue_name]").fill("nor-this")

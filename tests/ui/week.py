@@ -65,13 +65,14 @@ class Script:
                 self.draft(TaskAddress(**address), number, queue, history)
 
     def draft(self, task, number, queue, history):
+        whose = ("team of llm", ("llm", "nightly")) if task.dag_id == "llm" else ("", ())
         if compat.XCOMS_OUTLIVE_TRIES:
             draft = StoredDraft(task.dag_id, task.task_id, RUN_ID, task.map_index, number, queue, history)
+            draft.owner, draft.tags = whose
             self.xcom(task.dag_id, task.task_id, DRAFT_KEY, plain(draft), task.map_index, number)
         else:
             writer = TryWriter(task, number)
-            if task.dag_id == "llm":
-                writer.owner, writer.tags = "team of llm", ("llm", "nightly")
+            writer.owner, writer.tags = whose
             writer.update(queue, history)
             writer.write_draft()
 
