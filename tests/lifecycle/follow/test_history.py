@@ -104,6 +104,9 @@ def test_three_attempts_of_an_hour_after_10_s_in_the_queue(start_deferred, clust
             cluster.delete("pods", name, namespace, gracePeriodSeconds=0)
         volcano.start(at)
         volcano.report("Running", restart)
+        if not away_for:
+            # A deleted pod counts until the next look, which must not come one of our hours later.
+            wait_until(lambda: not recorded('"down_seconds":null'))
         if away_for[-1:] == (restart,):
             task.start_triggerer()
             wait_until(lambda: recorded(f'"restart_count":{restart}'))  # noqa: B023
