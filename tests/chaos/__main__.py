@@ -21,6 +21,8 @@ from tests.live.stage import Stage
 from tests.rig.cluster import Cluster
 
 SETTINGS = {
+    # A task that dies with its Celery worker keeps its slot in the executor, so 32 slots run out.
+    "AIRFLOW__CORE__PARALLELISM": "1000",
     "AIRFLOW__VOLCANO__NODE_GRACE_SECONDS": "5",
     "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "45",
     "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "15",
