@@ -100,6 +100,8 @@ class LocalAirflow:
             "DATABASE__SQL_ALCHEMY_CONN": database_url or f"sqlite:///{self.home}/airflow.db?timeout=60",
             "LOGGING__WORKER_LOG_SERVER_PORT": deaf_port,
             "LOGGING__TRIGGER_LOG_SERVER_PORT": deaf_port,
+            # Airflow 2 asks for a trigger's log by this name.
+            "LOGGING__TRIGGERER_LOG_SERVER_PORT": deaf_port,
         }
         if self.major >= 3:
             settings |= _SETTINGS_3 | {

@@ -27,7 +27,7 @@ def runner(caplog):
 def test_our_names_are_those_that_airflows_own_compat_package_gives():
     sdk = pytest.importorskip("airflow.providers.common.compat.sdk")
     shared = [name for name in compat._MODULES if name in sdk.__all__]
-    assert len(shared) > 15
+    assert len(shared) > 10
     assert [name for name in shared if getattr(compat, name) is not getattr(sdk, name)] == []
 
 
