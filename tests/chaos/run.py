@@ -206,8 +206,8 @@ class Chaos:
             if any(job.task in self._witness.duplicates for job in jobs):
                 found.append((Harm.DUPLICATE, "had two jobs at once"))
             if ending.state == "success" and jobs and not ending.was_stopped:
-                found += harm_to_log(jobs[-1], log := self._log(ending))
-                logs["that announce a gap" if GAP in log else "that announce no gap"] += 1
+                found += harm_to_log(jobs[-1], tries := self._logs(ending))
+                logs["that announce a gap" if GAP in "".join(tries) else "that announce no gap"] += 1
             harms += [(harm, f"{ending} {what}") for harm, what in found]
         harms += [(Harm.LEAK, f"No task's: {objects}") for objects in left.values()]
         faults = self._weather.struck + Counter(
@@ -218,6 +218,6 @@ class Chaos:
         seconds, jobs = time.monotonic() - began, len(self._witness.jobs())
         return Report(self._seed, seconds, endings, jobs, faults, harms, late, logs)
 
-    def _log(self, ending):
+    def _logs(self, ending):
         run = Run(self._sites[ending.plan.site], ending.plan.dag_id, ending.plan.run_id)
-        return "\n".join(run.log(TASK, attempt) for attempt in range(1, ending.tries + 1))
+        return [run.log(TASK, attempt) for attempt in range(1, ending.tries + 1)]
