@@ -108,8 +108,9 @@ def test_the_next_task_deletes_the_job_of_a_killed_last_try_and_no_other(scene):
         assert run.signal_worker(TASK, signal.SIGKILL)
         eventually(lambda run=run: run.status(TASK).state == "failed")
     # So it looks when the job is that of another Airflow, whose task has the same ids.
-    forget = "DELETE FROM xcom WHERE dag_id = :dag AND run_id = 'foreign' RETURNING 1"
-    assert scene.rest.rows(forget, dag=scene.dag_id)
+    xcoms = f"/dags/{scene.dag_id}/dagRuns/foreign/taskInstances/{TASK}/xcomEntries"
+    for entry in scene.rest.call("GET", xcoms)["xcom_entries"]:
+        scene.rest.call("DELETE", f"{xcoms}/{entry['key']}")
     scene.rest.trigger(scene.dag_id, "next")
     eventually(lambda: len(scene.jobs) == 4)
     left = [job["metadata"]["labels"]["run_id"] for job in scene.cluster.list("jobs", scene.namespace)]
