@@ -55,7 +55,7 @@ SETTINGS = {
     "result_wrapper": ("boolean", "True", "Start commands under the runner, or a wrapper for large results."),
     "result_image": ("string", "", "An image with busybox, for a sidecar that sends a large result."),
     "log_streams": ("integer", "0", "The most logs that one process streams. 0 is half its open-file limit."),
-    "settle_seconds": ("float", "15", "The least time that a task stays deferred, on Airflow 3.0 to 3.3."),
+    "settle_seconds": ("float", "15", "The least time that a task stays deferred, before Airflow 3.4."),
     "cleanup_seconds": ("float", "30", "How often a triggerer looks for jobs of ended tasks. 0 is never."),
     "record_usage": ("boolean", "True", "Leave a record of each try, for usage and the Volcano page."),
     "log_limit_mib": ("float", "1024", "The most pod output that one job may add to its task's log."),

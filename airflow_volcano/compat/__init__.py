@@ -17,7 +17,9 @@ AIRFLOW = tuple(int(part) for part in __version__.split(".")[:2])
 #: Before 3.3 a trigger isn't told whether its task was killed, or its triggerer is only stopping.
 TRIGGERS_HEAR_OF_KILLS = AIRFLOW >= (3, 3)
 #: If a task is queued again before the scheduler sees the exit of the worker that deferred, it is failed.
-EARLY_EVENTS_FAIL_TASKS = (3, 0) <= AIRFLOW < (3, 4)
+EARLY_EVENTS_FAIL_TASKS = AIRFLOW < (3, 4)
+#: Airflow 2 never uploads the log of a trigger whose `cleanup` ends by being cancelled.
+CANCELLED_CLEANUP_LOSES_LOG = AIRFLOW < (3, 0)
 #: Before 3.2, two threads that talk to a task's supervisor at once get each other's answers.
 THREADS_MAY_ASK = AIRFLOW >= (3, 2)
 #: A task's messages to its supervisor can't hold a larger number.

@@ -207,4 +207,7 @@ async def _uninterrupted(work: Coroutine[Any, Any, None]) -> None:
     cleanup = asyncio.create_task(work)
     _cleanups.add(cleanup)
     cleanup.add_done_callback(_cleanups.discard)
+    while compat.CANCELLED_CLEANUP_LOSES_LOG and not cleanup.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([cleanup])
     await asyncio.shield(cleanup)
