@@ -14,6 +14,8 @@ pytestmark = [pytest.mark.live, pytest.mark.timeout(1500)]
 LIMIT = 60
 #: These versions let SIGINT end the triggers' process on the spot, so a stop is a kill.
 STOP_KILLS = (3, 0) <= AIRFLOW < (3, 1, 6)
+#: A trigger can't upload there, so the next one starts at the oldest line.
+LOG_STARTS_AGAIN = AIRFLOW < (3, 0)
 
 
 def test_the_job_is_untouched_and_the_log_goes_on(scene):
@@ -29,7 +31,10 @@ def test_the_job_is_untouched_and_the_log_goes_on(scene):
     assert scene.jobs == [job]
     log = scene.logged("] all done")
     assert log.count("] all done") == 2
-    assert "may repeat" in log if STOP_KILLS else log.count("] at work") == 2
+    if STOP_KILLS:
+        assert "may repeat" in log
+    else:
+        assert log.count("] at work") in ((2, 4) if LOG_STARTS_AGAIN else (2,))
 
 
 @pytest.mark.parametrize(("code", "state"), [(0, "success"), (1, "failed")])
@@ -204,6 +209,6 @@ def test_no_line_is_lost_or_repeated_over_cut_connections_and_the_restart(scene)
         printed.setdefault(pod, []).append(int(number))
     assert len(printed) == 8
     for pod, logged in printed.items():
-        numbers = list(dict.fromkeys(logged)) if STOP_KILLS else logged
+        numbers = list(dict.fromkeys(logged)) if STOP_KILLS or LOG_STARTS_AGAIN else logged
         wrong = next((f"{n} in place of {i}" for i, n in enumerate(numbers, 1) if n != i), None)
         assert (pod, wrong, len(numbers)) == (pod, None, 20_000)
