@@ -126,7 +126,7 @@ class Weather:
         processes = self._airflow.processes(name)
         for process in processes:
             process.suspend()
-        self._over.wait(20)
+        self._over.wait(35)
         for process in processes:
             process.resume()
         self._over.wait(3)
