@@ -55,8 +55,10 @@ def run_the_failing_example(url, login):
         eventually(lambda: client.post("/api/v2/dags/failing_rank/dagRuns", json=run).is_success)
         assert client.get("/api/v2/importErrors").json()["import_errors"] == []
         # As the Test button asks it.
-        tested = {"connection_id": "volcano_default", "conn_type": "volcano", "port": 0}
-        tested["extra"] = client.get("/api/v2/connections/volcano_default").json()["extra"]
+        tested = {"connection_id": "volcano_default"}
+        if compat.AIRFLOW < (3, 4):
+            extra = client.get("/api/v2/connections/volcano_default").json()["extra"]
+            tested |= {"conn_type": "volcano", "port": 0, "extra": extra}
         assert client.post("/api/v2/connections/test", json=tested).json()["status"]
         tab = lambda: client.get("/volcano/view/failing_rank/train/-1/first").json()  # noqa: E731
         eventually(lambda: tab().get("state") == "failed")
