@@ -87,7 +87,8 @@ def test_each_mapped_task_has_its_own_job_log_and_verdict(scene, deferrable):
     for index, code in enumerate([0, 7, 0]):
         (job,) = scene.witness.jobs(map_index=str(index))
         assert scene.run.xcom(TASK, "job_uid", index) == job.uid
-        assert f"] my code is {code}" in scene.run.log(TASK, map_index=index)
+        # A worker uploads its log after the task has ended.
+        eventually(lambda: f"] my code is {code}" in scene.run.log(TASK, map_index=index), 60)  # noqa: B023
 
 
 def test_marking_one_mapped_task_spares_the_others(scene):
