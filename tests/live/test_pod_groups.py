@@ -84,7 +84,7 @@ def test_mapped_pods_start_all_together_or_not_at_all(scene):
         assert [group["spec"]["minMember"] for group in scene.cluster.list("podgroups", namespace)] == [3]
         scene.rest.call("PATCH", f"/pools/{pool}", json={**settings, "slots": 3})
         assert (run_ended(run), ended(run, "gang.delete")) == ("success", "success")
-        assert "at work: rank 2 of 3" in run.log("gang.rank", map_index=2)
+        eventually(lambda: "at work: rank 2 of 3" in run.log("gang.rank", map_index=2), 60)
 
 
 def test_a_killed_worker_and_a_marked_task_leave_nothing_and_a_red_run(scene):
@@ -93,12 +93,12 @@ def test_a_killed_worker_and_a_marked_task_leave_nothing_and_a_red_run(scene):
         assert run.signal_worker("gang.a", signal.SIGKILL)
         run.mark("gang.b", "failed")
         assert (ended(run, "gang.delete"), run_ended(run)) == ("success", "failed")
-        assert "still runs although its task has ended" in run.log("gang.delete")
+        eventually(lambda: "still runs although its task has ended" in run.log("gang.delete"), 60)
 
         run.clear("gang.create")
         run.clear("gang.a")
         eventually(lambda: run.status("gang.create")[:2] == ("failed", 2))
-        assert "Clear the whole VolcanoPodGroup" in run.log("gang.create", 2)
+        eventually(lambda: "Clear the whole VolcanoPodGroup" in run.log("gang.create", 2), 60)
 
 
 def test_a_setup_that_runs_again_spares_members_that_still_run(scene):
@@ -106,7 +106,7 @@ def test_a_setup_that_runs_again_spares_members_that_still_run(scene):
         during(run, lambda: phases(scene, namespace) == ["Running"] * 2)
         run.clear("gang.create")
         eventually(lambda: run.status("gang.create")[:2] == ("failed", 2))
-        assert "won't start again" in run.log("gang.create", 2)
+        eventually(lambda: "won't start again" in run.log("gang.create", 2), 60)
         # A stock operator that fails deletes its own pod, through the same proxy.
         ours = [request.method for request in scene.proxy.seen() if "airflow-volcano" in request.agent]
         assert "POST" in ours
@@ -141,7 +141,7 @@ def test_a_kubernetes_job_and_a_deferred_pod_form_one_gang(scene):
 """
     with running(scene, GANG + members) as (run, _):
         assert (run_ended(run), ended(run, "gang.delete")) == ("success", "success")
-        assert "for 3 pods" in run.log("gang.create")
+        eventually(lambda: "for 3 pods" in run.log("gang.create"), 60)
 
 
 def test_the_second_job_waits_whole_says_why_and_starts_when_the_first_ends(scene):
@@ -175,12 +175,16 @@ def test_the_sweep_spares_a_running_task_and_removes_what_its_death_leaves(scene
         f"with compat.DAG({sweeper!r}, schedule=None):\n    VolcanoSweepOperator(**{arguments!r})\n",
     )
     eventually(lambda: scene.rest.has_dag(sweeper))
-    assert ended(early := scene.rest.trigger(sweeper, "early"), "sweep") == "success"
-    assert "Nothing was left behind" in early.log("sweep")
+    early = scene.rest.trigger(sweeper, "early")
+    assert ended(early, "sweep") == "success"
+    eventually(lambda: "Nothing was left behind" in early.log("sweep"), 60)
 
     scene.signal_worker()
     assert ended(scene.run, TASK) == "failed"
     assert scene.cluster.leftovers(scene.namespace)
-    assert ended(late := scene.rest.trigger(sweeper, "late"), "sweep") == "success"
-    assert f"2 live pods in queue default. Task {TASK} of DAG {scene.dag_id}" in late.log("sweep")
+    late = scene.rest.trigger(sweeper, "late")
+    assert ended(late, "sweep") == "success"
+    eventually(
+        lambda: f"2 live pods in queue default. Task {TASK} of DAG {scene.dag_id}" in late.log("sweep"), 60
+    )
     scene.nothing_is_left()

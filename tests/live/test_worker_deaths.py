@@ -189,4 +189,4 @@ def test_a_retry_replaces_a_kept_failure(scene, deferrable):
     scene.ends("success", attempt=2)
     assert 3 in first.exit_codes.values()
     assert [job.succeeded for job in scene.jobs] == [False, True]
-    assert f"Kept job {scene.namespace}/{first.name}" in scene.log(1)
+    scene.logged(f"Kept job {scene.namespace}/{first.name}")
