@@ -111,10 +111,10 @@ def trigger_logs(worker_log: Path) -> Iterator[Path]:
     return find(worker_log, ".trigger.*.log")
 
 
-def part_name(trigger_log: Path, began: datetime) -> Path:
+def part_name(log: Path, began: datetime) -> Path:
     """Airflow shows every file whose name starts with the worker's. These sort before a triggerer's."""
-    worker_name = trigger_log.name.rpartition(".trigger.")[0]
-    return trigger_log.with_name(f"{worker_name}.part.{began:%Y%m%dT%H%M%S.%f}.log")
+    worker_name = log.name.rpartition(".trigger.")[0] or log.name
+    return log.with_name(f"{worker_name}.part.{began:%Y%m%dT%H%M%S.%f}.log")
 
 
 def encode(records: Iterable[tuple[datetime, int, str]]) -> bytes:

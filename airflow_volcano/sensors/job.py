@@ -114,17 +114,19 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
             self._follow(context, deferral.rules)
             return
         if result.unread_logs:
-            self._log_unread(deferral, result.unread_logs)
+            self._log_unread(context, deferral, result.unread_logs)
         self._conclude(context, str(deferral.job), deferral.job, result.outcome)
 
-    def _log_unread(self, deferral: Deferral, position: LogPosition) -> None:
+    def _log_unread(self, context: Context, deferral: Deferral, position: LogPosition) -> None:
         from airflow_volcano.hooks.volcano import VolcanoHook
         from airflow_volcano.lifecycle.logs.unread import log_unread
         from airflow_volcano.lifecycle.records import log_to
         from airflow_volcano.task.driver import outlast_timeout
+        from airflow_volcano.task.worker_log import WorkerLog
 
+        emit, log = log_to(self.log), WorkerLog(context["ti"], self.log)
         with airflow_errors(), VolcanoHook(self.volcano_conn_id) as hook:
-            outlast_timeout(log_unread(hook.client, deferral.job, deferral.rules, position, log_to(self.log)))
+            outlast_timeout(log_unread(hook.client, deferral.job, deferral.rules, position, emit, log))
 
     def _locate(self, hook: VolcanoHook) -> str:
         if not (isinstance(self.name, str) and is_dns_name(self.name)):

@@ -196,7 +196,8 @@ class Driver:
         """`stay` is how long a deferrable task follows the present job here before it defers."""
         try:
             if self.ref and unread_logs:
-                rest = log_unread(self.hook.client, self.ref, self.rules, unread_logs, self.emit)
+                log = WorkerLog(self.ti, self._task.log)
+                rest = log_unread(self.hook.client, self.ref, self.rules, unread_logs, self.emit, log)
                 outlast_timeout(rest, self._heed_signal)
             while self._outcome is None or self._is_replaced(self._outcome):
                 if self._outcome or not self.ref:
@@ -248,7 +249,7 @@ class Driver:
 
     def _follow(self, ref: JobRef, seconds: float) -> Outcome | None:
         """None if a triggerer is to go on."""
-        until, log = time.monotonic() + seconds, WorkerLog()
+        until, log = time.monotonic() + seconds, WorkerLog(self.ti, self._task.log)
         while seconds:
             try:
                 return self._follow_until(until, ref, log)

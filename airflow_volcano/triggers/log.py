@@ -5,36 +5,29 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import logging
-import secrets
 import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 from typing import Any
-
-from asgiref.sync import sync_to_async
 
 from airflow_volcano.compat import task_logs
 from airflow_volcano.compat.task_logs import RemoteLogging
 from airflow_volcano.lifecycle.logs import pacing
 from airflow_volcano.lifecycle.logs.task_log import Storage, TaskLog
-from airflow_volcano.lifecycle.polling import rounds
-from airflow_volcano.triggers.log_file import LONGEST_RECORD, LogFile, Writer
+from airflow_volcano.task.log_parts import PartUploader, find_by_mark
+from airflow_volcano.triggers.log_file import LogFile, Writer
 
 #: Beyond this backlog nothing is sent to the supervisor. Its socket holds about 200 kB.
 FULL_BACKLOG = 1 << 16
 FIND_SECONDS = 30
 #: A triggerer that stops gives its triggers 10 s.
 CLOSE_SECONDS = 3
-#: Parts are appended to one remote file up to this size. Airflow mixes up the order of many files.
-LARGEST_REMOTE_FILE = 16 << 20
 #: CloudWatch's handler holds records back for this long.
 SEND_SECONDS = 60
 
 _log = logging.getLogger(__name__)
-_uploaders = ThreadPoolExecutor(8, "airflow-volcano-uploads")
 
 
 class TriggerLog(TaskLog):
@@ -45,8 +38,8 @@ class TriggerLog(TaskLog):
     """
 
     def __init__(self, ti: Any, log: Any) -> None:
-        self._ti, self._airflows = ti, log
-        self._loop, self._loop_thread = asyncio.get_running_loop(), threading.current_thread()
+        self._airflows = log
+        self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
         # Airflow routes a trigger's lines by context.
         self._context = contextvars.copy_context()
         self._remote = task_logs.remote_logging() if ti else RemoteLogging.OFF
@@ -60,8 +53,7 @@ class TriggerLog(TaskLog):
         self._releasing: asyncio.Task[None] | None = None
         self._changing_hands = asyncio.Lock()
         self._uploading = asyncio.Lock()
-        self._part: Path | None = None
-        self._part_size = 0
+        self._parts = PartUploader(ti)
         self._is_set_aside = False
 
     def _storage(self) -> Storage:
@@ -76,12 +68,14 @@ class TriggerLog(TaskLog):
         )
 
     def log(self, level: int, template: str, *values: object) -> None:
-        with _logging_errors():
+        with _HARMLESSLY:
             text = template % values if values else template
-            if threading.current_thread() is self._loop_thread:
-                self._add(level, text)
-            else:
+            if threading.get_ident() != self._loop_thread:
                 self._loop.call_soon_threadsafe(self.log, level, text)
+            elif self._file and not (self._held or self._changing_hands.locked()):
+                self._writer.add(self._file, level, text)
+            else:
+                self._add(level, text)
 
     def info(self, template: str, *values: object) -> None:
         self.log(logging.INFO, template, *values)
@@ -114,7 +108,7 @@ class TriggerLog(TaskLog):
                 self._send(*self._held.pop(0))
 
     def _send(self, level: int, text: str) -> None:
-        with _logging_errors():
+        with _HARMLESSLY:
             if self._file:
                 self._writer.add(self._file, level, text)
             else:
@@ -156,13 +150,9 @@ class TriggerLog(TaskLog):
     async def _find_file(self, text: str, seconds: float) -> Path:
         """Nothing tells a trigger which file is its own, so it logs a line to find it by."""
         assert self._worker_log
-        mark = f"({secrets.token_hex(4)})"
         await self._send_held()
-        self._send(logging.INFO, f"{text} {mark}")
-        async for _ in rounds(seconds):
-            if path := await asyncio.to_thread(_file_with, mark.encode(), self._worker_log):
-                return path
-        raise FileNotFoundError(f"That line reached no file beside {self._worker_log} in {seconds:g} s.")
+        files = partial(task_logs.trigger_logs, self._worker_log)
+        return await find_by_mark(lambda mark: self._send(logging.INFO, f"{text} {mark}"), files, seconds)
 
     async def flush(self) -> None:
         if self._releasing and not self._releasing.done():
@@ -174,7 +164,6 @@ class TriggerLog(TaskLog):
 
     async def store(self) -> bool:
         if self.storage is Storage.IN_PARTS:
-            # What has been uploaded has to leave the file, or Airflow would upload it again.
             return await asyncio.shield(self._upload_part())
         if self.storage is not Storage.AT_ONCE:
             return False
@@ -199,18 +188,9 @@ class TriggerLog(TaskLog):
         return False
 
     async def _upload(self, file: LogFile) -> bool:
-        if self._part is None or self._part_size > LARGEST_REMOTE_FILE:
-            self._part, self._part_size = task_logs.part_name(file.path, datetime.now(timezone.utc)), 0
-        snapshot = await self._writer.then(file.snapshot)
-        try:
-            size = snapshot.stat().st_size
-            upload = sync_to_async(task_logs.upload, thread_sensitive=False, executor=_uploaders)
-            if is_uploaded := await upload(snapshot, self._part, self._ti):
-                self._part_size += size
-                await self._writer.then(lambda: file.drop_start(size))
-            return is_uploaded
-        finally:
-            snapshot.unlink()
+        if size := await self._parts.upload(await self._writer.then(file.snapshot), file.path):
+            await self._writer.then(lambda: file.drop_start(size))
+        return size > 0
 
     async def hand_over(self, *, defers_again: bool) -> None:
         """Before the trigger fires. Airflow drops the lines that its supervisor has not read by then."""
@@ -226,7 +206,7 @@ class TriggerLog(TaskLog):
         if may_return:
             await self._set_aside(CLOSE_SECONDS)
         if self._file:
-            with _logging_errors():
+            with _HARMLESSLY:
                 await self._writer.then(self._file.close)
 
     async def _set_aside(self, seconds: float) -> None:
@@ -237,7 +217,7 @@ class TriggerLog(TaskLog):
         if self._is_set_aside or not is_only_copy:
             return
         self._is_set_aside = True
-        with _logging_errors():
+        with _HARMLESSLY:
             async with self._changing_hands:
                 text = "This triggerer stops following the job."
                 path = self._file.path if self._file else await self._find_file(text, seconds)
@@ -249,22 +229,18 @@ class TriggerLog(TaskLog):
             self._file.path = part
 
 
-def _file_with(mark: bytes, worker_log: Path) -> Path | None:
-    for path in task_logs.trigger_logs(worker_log):
-        # Another triggerer may rename its file at any time.
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            file.seek(max(path.stat().st_size - LONGEST_RECORD, 0))
-            if mark in file.read():
-                return path
-    return None
+class _Harmlessly:
+    """A fault in logging must not keep a trigger from its work, such as a delete. It runs for every line."""
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            # This goes the same way, and may fail for the same reason.
+            with suppress(OSError):
+                _log.error("A task's log could not be written.", exc_info=error)
+        return isinstance(error, Exception)
 
 
-@contextmanager
-def _logging_errors() -> Iterator[None]:
-    """A fault in logging must not keep a trigger from its work, such as a delete."""
-    try:
-        yield
-    except Exception:
-        # This goes the same way, and may fail for the same reason.
-        with suppress(OSError):
-            _log.exception("A task's log could not be written.")
+_HARMLESSLY = _Harmlessly()

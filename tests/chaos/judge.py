@@ -19,8 +19,6 @@ class Harm(Enum):
     HEALTHY_JOB_DELETED = "healthy jobs deleted"
     WORK_REPEATED = "finished jobs repeated"
     LINES_LOST = "logs that lost lines in silence"
-    #: A blocking task's worker was killed after the task's success, and before Airflow's upload.
-    LOG_NOT_UPLOADED = "logs that Airflow never uploaded"
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ def harm_to_log(job, logs):
     printed = {(f"{job.name}-worker-{pod}", str(line)) for pod in range(job.size) for line in range(LINES)}
     logged = re.findall(r"\[(\S+)\] line (\d+)$", log, re.MULTILINE)
     if (missing := printed.difference(logged)) and GAP not in log:
-        yield Harm.LINES_LOST if job.name in logs[-1] else Harm.LOG_NOT_UPLOADED, f"lacks {sorted(missing)}"
+        yield Harm.LINES_LOST, f"lacks {sorted(missing)}"
 
 
 @dataclass

@@ -20,8 +20,7 @@ def test_random_faults_do_no_harm(stage, second_airflow):
     print(report)
     assert report.faults[TWIN]
     assert report.faults.total() > 5
-    # That one is a known limit: see "What is not covered" in docs/guarantees.md.
-    assert [each for each in report.harms if each[0] is not Harm.LOG_NOT_UPLOADED] == []
+    assert report.harms == []
 
 
 def job(*codes):
@@ -54,4 +53,4 @@ def test_the_judge_finds_a_lost_line_unless_the_log_says_so():
     whole = [f"[name-worker-{pod}] line {line}" for pod in range(2) for line in range(LINES)]
     logs = [whole, whole[1:], [*whole[1:], "Lines may be missing here: the triggerer stopped."], []]
     found = [[harm for harm, _ in harm_to_log(job(0, 0), ["\n".join(log)])] for log in logs]
-    assert found == [[], [Harm.LINES_LOST], [], [Harm.LOG_NOT_UPLOADED]]
+    assert found == [[], [Harm.LINES_LOST], [], [Harm.LINES_LOST]]

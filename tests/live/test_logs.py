@@ -3,6 +3,7 @@
 import re
 import signal
 
+import psutil
 import pytest
 
 from tests.live.rig import AIRFLOW
@@ -81,3 +82,17 @@ def test_a_retry_that_adopts_logs_what_the_killed_worker_never_uploaded(scene):
     scene.release()
     scene.ends("success", attempt=2)
     assert numbers(scene.logged("] line 180", attempt=2)) == list(range(1, 181))
+
+
+@pytest.mark.skipif(AIRFLOW < (3, 0), reason="Airflow 2 alone can upload a log")
+def test_a_blocking_task_keeps_its_log_if_its_worker_dies_once_it_has_succeeded(scene):
+    start(scene, f"say 1 90; {BURST}; await end; say 91 180", deferrable=False, retries=1)
+    scene.until(lambda: scene.jobs and stored_volume(scene))
+    task, delete = psutil.Process(scene.status.pid), scene.proxy.hold(method="DELETE", path="/jobs/")
+    scene.release()
+    eventually(lambda: delete.held)
+    for process in (task.parent(), task):
+        process.kill()
+    delete.remove()
+    scene.ends("success")
+    assert numbers(scene.log()) == list(range(1, 181))

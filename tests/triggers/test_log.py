@@ -14,7 +14,7 @@ import structlog
 from airflow_volcano import compat
 from airflow_volcano.compat import task_logs
 from airflow_volcano.lifecycle.logs.task_log import Storage
-from airflow_volcano.triggers import log as trigger_log
+from airflow_volcano.task import log_parts
 from airflow_volcano.triggers.log import FULL_BACKLOG, TriggerLog
 from airflow_volcano.triggers.log_file import MOST_UNWRITTEN
 
@@ -216,7 +216,7 @@ def test_the_sites_logging_says_when_a_line_is_stored(
 def test_each_line_is_either_uploaded_or_left_for_airflow_to_upload(
     path, supervisor, bucket, monkeypatch, largest, files
 ):
-    monkeypatch.setattr(trigger_log, "LARGEST_REMOTE_FILE", largest)
+    monkeypatch.setattr(log_parts, "LARGEST_REMOTE_FILE", largest)
 
     async def main():
         log = TriggerLog(TASK, supervisor)

@@ -77,7 +77,7 @@ class Checkpoint:
             return True
         with suppress(asyncio.TimeoutError):
             await within(LAST_PART_SECONDS, self._store())
-        return self._is_all_stored
+        return self._is_all_stored or self._log.is_on_worker
 
     async def close(self, *, resumable: bool) -> None:
         # A stream that is already awake reads once more, and moves its position past lines that are dropped.

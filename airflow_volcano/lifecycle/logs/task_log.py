@@ -23,7 +23,10 @@ class Storage(Enum):
 
 
 class TaskLog:
-    """Takes one job's lines, as fast as they come. A triggerer's log is a subclass."""
+    """Takes one job's lines, as fast as they come. A triggerer's and a worker's are subclasses."""
+
+    #: If so, no later process of this try can log what this one fails to store.
+    is_on_worker = False
 
     def __init__(self, storage: Storage = Storage.AT_ONCE) -> None:
         self.storage = storage

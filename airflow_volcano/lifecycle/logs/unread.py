@@ -18,23 +18,27 @@ NOT_STORED = (
 )
 
 
-async def log_unread(client: Client, ref: JobRef, rules: Rules, position: LogPosition, emit: Emit) -> None:
+async def log_unread(
+    client: Client, ref: JobRef, rules: Rules, position: LogPosition, emit: Emit, log: TaskLog
+) -> None:
     """The verdict stands whatever goes wrong here."""
     if not position.exact:
         emit(Note(NOT_STORED))
     try:
-        await _log(client, ref, rules, position, emit)
+        await _log(client, ref, rules, position, emit, log)
     except VolcanoError as error:
         emit(warning(f"Lines of {some(list(position.positions))} may be missing here: {error}"))
 
 
-async def _log(client: Client, ref: JobRef, rules: Rules, position: LogPosition, emit: Emit) -> None:
+async def _log(
+    client: Client, ref: JobRef, rules: Rules, position: LogPosition, emit: Emit, log: TaskLog
+) -> None:
     if (job := await read_job(client, ref)) is None:
         raise VolcanoError(f"Job {ref} was deleted before the worker could read them.")
     if (secrets := await read_secrets(client, ref, rules.secrets)) is None:
         raise VolcanoError("The job's secrets can't be read, to mask them.")
     roster = await read_roster(client, ref, job)
-    logs = JobLogs(client, ref, job, rules, secrets, emit, TaskLog(), position)
+    logs = JobLogs(client, ref, job, rules, secrets, emit, log, position)
     try:
         logs.begin(job, roster)
         await logs.drain(roster)

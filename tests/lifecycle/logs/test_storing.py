@@ -82,7 +82,7 @@ class Job:
 
     def workers_log(self, triggers_log):
         log = Log(Storage.AT_END)
-        blocking.run(log_unread(self.hook.client, self.ref, RULES, triggers_log.unread, log.emit))
+        blocking.run(log_unread(self.hook.client, self.ref, RULES, triggers_log.unread, log.emit, log))
         return log.text
 
 
