@@ -35,7 +35,7 @@ async def large_gangs(bench):
             await asyncio.sleep(bench.idle_seconds / 2)
             last = await subject.ask("gauges")
         figures[pods] = bench.requests_between(first, last) * 60 / (last["at"] - first["at"])
-    return {"requests_a_minute": figures, "growth": figures[GANGS[1]] / figures[GANGS[0]]}
+    return {"requests_a_minute": figures, "growth": figures[GANGS[1]] / max(figures[GANGS[0]], 1)}
 
 
 def _start(*command):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import socket
+import threading
 import time
 from contextlib import suppress
 
@@ -13,6 +14,8 @@ from aiohttp import ClientResponse
 FULL_BYTES = 16 * 1024
 #: How long nothing is held after `hurry`. A container's last lines may follow the news of its end.
 HURRY_SECONDS = 10
+
+_thread = threading.local()
 
 
 class Batch:
@@ -27,7 +30,7 @@ class Batch:
         """Call this before `hold`: when the response ends, its socket goes on to serve other requests."""
         if response.connection:
             response.connection.add_callback(self._release)
-            _shrink_buffer(response.connection.transport)
+            _share_buffer(response.connection.transport)
 
     def hold(self, response: ClientResponse, seconds: float) -> None:
         """Leave what comes next unread for that long at most."""
@@ -51,11 +54,15 @@ class Batch:
             _wake_at(self._held.pop(), 1)
 
 
-def _shrink_buffer(transport: asyncio.Transport | None) -> None:
-    """From Python 3.11 on, asyncio gives each TLS connection 256 KiB, with no public way to say less."""
+def _share_buffer(transport: asyncio.Transport | None) -> None:
+    """From Python 3.11 on, asyncio gives each TLS connection 256 KiB, with no public way to say less.
+
+    It empties the buffer as soon as it has filled it, so one is enough for all connections of a thread.
+    """
     tls = getattr(transport, "_ssl_protocol", None)
     if tls and hasattr(tls, "_ssl_buffer_view"):
-        tls.max_size, tls._ssl_buffer = 2 * FULL_BYTES, bytearray(2 * FULL_BYTES)
+        tls._ssl_buffer = _thread.buffer = getattr(_thread, "buffer", None) or bytearray(2 * FULL_BYTES)
+        tls.max_size = len(tls._ssl_buffer)
         tls._ssl_buffer_view = memoryview(tls._ssl_buffer)
 
 

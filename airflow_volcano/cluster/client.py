@@ -41,7 +41,8 @@ T = TypeVar("T")
 TRANSIENT = (BusyError, UnreachableError)
 #: Not there, there already, and too old: no errors, but what the caller wanted to know.
 _ANSWERS = (404, 409, 410)
-PAGE_SIZE = 250
+#: With the runner in it, a pod is 30 kB. A process keeps the memory that its largest page took.
+PAGE_SIZE = 50
 PLUGIN_SECONDS = 60
 log = logging.getLogger(__name__)
 

@@ -138,6 +138,14 @@ def nanoseconds(stamp: bytes) -> int:
     return _whole_seconds(stamp[:19] + zone) * _SECOND + int(fraction.ljust(9, b"0")[:9])
 
 
+def time_of(line: bytes) -> float:
+    """Of a line's timestamp, in seconds since the epoch. 0 if it has none."""
+    try:
+        return nanoseconds(stamp_of(line)) / _SECOND
+    except ValueError:
+        return 0
+
+
 @lru_cache(maxsize=256)
 def _whole_seconds(stamp: bytes) -> int:
     return int(datetime.fromisoformat(stamp.decode()).timestamp())

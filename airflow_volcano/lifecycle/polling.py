@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator
 from weakref import WeakKeyDictionary
@@ -17,14 +18,21 @@ async def rounds(seconds: float, *, longest_pause: float = 2) -> AsyncIterator[f
 
 
 class Turns:
-    """Lets the tasks of an event loop go on in the order in which they came, so many seconds apart."""
+    """Lets the tasks of an event loop go on in the order in which they came, so many seconds apart.
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+    :param crowd: With more tasks than this in line, the seconds grow in proportion.
+    """
+
+    def __init__(self, seconds: float, crowd: float = math.inf) -> None:
+        self._seconds, self._crowd, self._waiting = seconds, crowd, 0
         self._locks: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
 
     async def wait(self) -> None:
         loop = asyncio.get_running_loop()
         lock = self._locks.setdefault(loop, asyncio.Lock())
-        await lock.acquire()
-        loop.call_later(self._seconds, lock.release)
+        self._waiting += 1
+        try:
+            await lock.acquire()
+        finally:
+            self._waiting -= 1
+        loop.call_later(self._seconds * max(self._waiting / self._crowd, 1), lock.release)

@@ -54,10 +54,13 @@ class Chart(Struct):
         return not (self.metrics or self.measures)
 
     def add_metrics(self, at: float, values: Mapping[str, float | None]) -> None:
-        new = [name for name in values if name not in self.metrics and values[name] is not None]
-        for name in sorted(new, key=lambda name: "loss" not in name.lower()):
-            if len(self.metrics) < MOST_METRICS and not _DULL.search(name):
-                self.metrics[name] = Series()
+        if len(self.metrics) < MOST_METRICS and not values.keys() <= self.metrics.keys():
+            new = (
+                n for n in values if n not in self.metrics and values[n] is not None and not _DULL.search(n)
+            )
+            for name in sorted(new, key=lambda name: "loss" not in name.lower()):
+                if len(self.metrics) < MOST_METRICS:
+                    self.metrics[name] = Series()
         self._add(self.metrics, at, values)
 
     def add_measures(self, at: float, values: Mapping[str, float | None]) -> None:

@@ -33,6 +33,8 @@ from airflow_volcano.triggers.cancellation import is_to_stay
 from airflow_volcano.triggers.log import TriggerLog
 
 TOO_OLD = "This triggerer's airflow-provider-volcano is older than the worker's."
+#: So many new objects start a collection.
+YOUNG_OBJECTS = 20_000
 
 _lookups: dict[Hashable, asyncio.Task[Target]] = {}
 _cleanups: set[asyncio.Task[None]] = set()
@@ -190,9 +192,12 @@ class VolcanoJobTrigger(BaseTrigger):
 
 @cache
 def _shorten_collections() -> None:
-    """A full garbage collection stalls every trigger, mostly to walk Airflow's modules. Exempt them, once."""
+    """A full garbage collection stalls every trigger. Exempt Airflow's modules from it, and make it rare."""
     if flag("gc_freeze"):
         gc.freeze()
+        # What waits for a stream's next batch would otherwise grow old, and so bring on the next one.
+        if 0 < gc.get_threshold()[0] < YOUNG_OBJECTS:
+            gc.set_threshold(YOUNG_OBJECTS)
 
 
 @tenacity.retry(stop=tenacity.stop_after_attempt(3), wait=tenacity.wait_fixed(1), reraise=True)

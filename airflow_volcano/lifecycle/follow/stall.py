@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
 from airflow_volcano.cluster.client import Client
-from airflow_volcano.cluster.cursor import Cursor, Reading, nanoseconds, stamp_of
+from airflow_volcano.cluster.cursor import Cursor, Reading, stamp_of, time_of
 from airflow_volcano.cluster.logs import ContainerLog
 from airflow_volcano.diagnosis.wording import counted, duration, verbatim
 from airflow_volcano.errors import VolcanoError
@@ -143,8 +143,7 @@ class StallClock:
 
 
 async def _first_time(log: ContainerLog) -> float:
-    start = await within(READ_SECONDS, log.read(most=40, timestamps="true", limitBytes="40"))
-    return nanoseconds(stamp) / 1e9 if (stamp := stamp_of(start)) else 0
+    return time_of(await within(READ_SECONDS, log.read(most=40, timestamps="true", limitBytes="40")))
 
 
 async def _last_match(log: ContainerLog, text: bytes, **query: str) -> tuple[float, bytes]:
@@ -156,7 +155,7 @@ async def _last_match(log: ContainerLog, text: bytes, **query: str) -> tuple[flo
         for line in reversed(lines.split(b"\n")) if text in lines else ():
             said = line[len(stamp := stamp_of(line)) :]
             if stamp and text in said and _SAMPLE not in said:
-                found = nanoseconds(stamp) / 1e9, line
+                found = time_of(line), line
                 return
             # A line that grows without end, such as a bar, has its timestamp only on its first piece.
             if not stamp and text in said and b"\r" in said and "sinceSeconds" in query:

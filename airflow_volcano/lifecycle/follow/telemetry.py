@@ -7,11 +7,10 @@ import logging
 import re
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 
 import msgspec
 
-from airflow_volcano.cluster.cursor import nanoseconds, stamp_of
+from airflow_volcano.cluster.cursor import stamp_of, time_of
 from airflow_volcano.diagnosis.wording import duration, verbatim
 from airflow_volcano.kinds.job import Job
 from airflow_volcano.kinds.pods import Pod
@@ -28,9 +27,10 @@ from airflow_volcano.telemetry.record import Telemetry
 from airflow_volcano.telemetry.reports import Source, StepReport
 from airflow_volcano.telemetry.use import PodUse, decode_sample, mean
 
-#: The least time between two news of one job. The jobs of a process also take turns, since each is a write.
+#: The least time between two news of one job. The jobs of a process also take turns, since each is a write,
+#: which costs a triggerer's supervisor more the more triggers it has.
 NEWS_SECONDS = 5
-_news_turns = Turns(1)
+_news_turns = Turns(1, crowd=150)
 #: Another pod's reports count once the present one has been silent for this long.
 SILENT_SECONDS = 600
 #: Of the lines that come together, only the first and the last are read.
@@ -42,6 +42,7 @@ SHORTEST_LOG_PAUSE, LONGEST_LOG_PAUSE = 60, 1800
 PATTERN_SECONDS = 0.5
 
 _USE_FRAME = f"{PREFIX}{USE} ".encode()
+_ALL_MARKS = LINE_MARKS + BAR_MARKS
 _log = logging.getLogger(__name__)
 
 
@@ -52,6 +53,7 @@ class TelemetryWatch:
         self, watch: JobWatch, rules: Rules, checkpoint: Checkpoint, secrets: list[str], emit: Emit
     ) -> None:
         self._watch, self._checkpoint, self._secrets, self._emit = watch, checkpoint, secrets, emit
+        self._alert_after = rules.alert_after
         self._pattern = re.compile(rules.progress_pattern) if rules.progress_pattern else None
         self.record = checkpoint.telemetry = checkpoint.telemetry or _first_record(watch.job, rules)
         #: By the pod's name.
@@ -106,7 +108,7 @@ class TelemetryWatch:
             sample = decode_sample(lines[place + len(_USE_FRAME) : lines.find(b"\n", place)])
         except ValueError:
             return
-        at = _time_of(lines[(start := lines.rfind(b"\n", 0, place) + 1) : start + 40])
+        at = time_of(lines[(start := lines.rfind(b"\n", 0, place) + 1) : start + 40])
         if not at or run in use.settled_runs or (old and at <= old.at):
             return
         if old and old.run != run:
@@ -115,6 +117,13 @@ class TelemetryWatch:
         if sample.gpus and len(sample.gpus) > sum(self._watch.job.accelerators.get(pod.role, {}).values()):
             sample.gpus = ()
         self.pods[pod.name] = PodUse(run, at, sample)
+        # An alert doesn't wait for its turn.
+        if (
+            sample.gpus
+            and sample.idle_for // self._alert_after
+            > (old.sample.idle_for if old else 0) // self._alert_after
+        ):
+            self._watch.wake()
         # Until all pods have been heard, or had their time, a mean would be that of a few.
         is_whole = len(self.pods) >= self._watch.roster.live or time.monotonic() > self._all_heard_at
         if is_whole and not sample.last and abs(at - self._charted_at) >= self.record.chart.seconds / 4:
@@ -137,10 +146,10 @@ class TelemetryWatch:
     def _take_reports(self, pod: Pod, run: str, lines: bytes, after: float) -> None:
         record = self.record
         is_silent = time.time() - record.reported_at > SILENT_SECONDS
-        is_trusted = pod.name == record.pod or is_silent or self._watch.job.is_leader(pod)
+        is_trusted = is_silent or pod.name == record.pod or self._watch.job.is_leader(pod)
         if not self._is_on or (self.has_own_steps and not is_trusted):
             return
-        marks = [mark for mark in (LINE_MARKS + BAR_MARKS if is_trusted else LINE_MARKS) if mark in lines]
+        marks = list(filter(lines.__contains__, _ALL_MARKS if is_trusted else LINE_MARKS))
         if not (marks or self._pattern):
             return
         for at, report in self._reports(lines, marks):
@@ -155,7 +164,7 @@ class TelemetryWatch:
     def _reports(self, lines: bytes, marks: list[bytes]) -> Iterator[tuple[float, StepReport | Bar]]:
         found: list[tuple[bytes, bytes]] = []
         for line in lines.split(b"\n"):
-            if stamp := (self._pattern or any(mark in line for mark in marks)) and stamp_of(line):
+            if stamp := (self._pattern or any(map(line.__contains__, marks))) and stamp_of(line):
                 found += [(stamp, drawing) for drawing in line[len(stamp) + 1 :].split(b"\r") if drawing]
         if self._pattern is None:
             del found[FIRST_LINES:-LAST_LINES]
@@ -166,7 +175,7 @@ class TelemetryWatch:
                 self._is_on = False
                 return
             for report in reports_in(text.decode(errors="replace"), self._pattern):
-                yield _time_of(stamp), report
+                yield time_of(stamp), report
 
     def _heeds(self, pod: Pod, run: str, report: StepReport | Bar, *, is_trusted: bool) -> bool:
         """One container's reports count: the one with the best source, and of those that of rank 0."""
@@ -252,9 +261,3 @@ def _first_record(job: Job, rules: Rules) -> Telemetry:
 
 def _run_of(uid: str, container: str, restarts: int) -> str:
     return f"{uid[:8]}/{container}/{restarts}"
-
-
-def _time_of(line: bytes) -> float:
-    with suppress(ValueError):
-        return nanoseconds(stamp_of(line)) / 1e9
-    return 0

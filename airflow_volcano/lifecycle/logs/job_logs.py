@@ -209,8 +209,8 @@ class JobLogs:
             self._emit(Lines(text.replace("\n", f"\n[{tail.tag}] ")[1:]))
         # A week of a large gang's frames would use up the limit.
         size = min(len(text) + 1, len(raw)) if _FRAME in raw else len(raw)
-        self.checkpoint.note(f"{tail.log.pod}/{tail.log.container}", raw, size)
-        if any(container.name == tail.log.container for container in tail.pod.work):
+        self.checkpoint.note(tail.key, raw, size)
+        if tail.does_work:
             self.on_lines(tail.pod, tail.log.container, (tail.position.uid, tail.position.restarts), raw)
         if self._position.volume >= (limit := self._rules.log_limit_bytes):
             for each in self._tails.values():

@@ -19,7 +19,7 @@ from airflow_volcano.timeouts import within
 #: Enough to reach one rank's traceback behind those of seven others, and their launcher's summary.
 MOST_LINES, MOST_BYTES = 1000, 1 << 17
 #: What is kept all along of a log that the task follows.
-MOST_FOLLOWED_CHARACTERS = 16_000
+MOST_FOLLOWED_BYTES = 16_000
 #: A job that has no verdict this long after a pod failed goes on without that pod.
 LISTEN_SECONDS = 120
 
@@ -47,15 +47,17 @@ class LastLines:
         self._heard: dict[str, _Heard] = {}
         self._listeners: dict[str, asyncio.Task[None]] = {}
         #: The end of what each followed container printed in its latest run, by pod UID and container.
-        self._followed: dict[tuple[str, str], tuple[int, str]] = {}
+        self._followed: dict[tuple[str, str], tuple[int, bytearray]] = {}
         self._listening = self._concluding = False
         self._timer: asyncio.TimerHandle | None = None
 
     def keep(self, uid: str, container: str, run: int, text: str) -> None:
         """Take note of lines that the task has followed."""
-        earlier_run, earlier = self._followed.get((uid, container), (run, ""))
-        ending = earlier * (earlier_run == run) + text[-MOST_FOLLOWED_CHARACTERS:]
-        self._followed[uid, container] = run, ending[-MOST_FOLLOWED_CHARACTERS:]
+        kept = self._followed.get((uid, container))
+        if kept is None or kept[0] != run:
+            kept = self._followed[uid, container] = run, bytearray()
+        kept[1].extend(text[-MOST_FOLLOWED_BYTES:].encode())
+        del kept[1][:-MOST_FOLLOWED_BYTES]
 
     def forget(self, uid: str, container: str) -> None:
         """The task follows this log no further, so what was kept is not its end."""
@@ -159,7 +161,7 @@ class LastLines:
         ):
             text = self._text(bytes(heard.raw))
         # The node serves only the newest of a log's files, which may hold less than the task has followed.
-        followed = self._followed.get((pod.uid, container.name), (0, ""))[1]
+        followed = self._followed.get((pod.uid, container.name), (0, b""))[1].decode(errors="ignore")
         return followed if followed and followed.endswith(text or "") else text
 
     async def _read(self, log: ContainerLog, patience: float) -> str | None:

@@ -50,6 +50,7 @@ class Tail:
         pacer: Pacer,
     ) -> None:
         self.log, self.tag, self.position = log, tag, position
+        self.key = f"{log.pod}/{log.container}"
         self.skipped_lines = 0
         #: Set while there is nothing to do but wait for the pod.
         self.caught_up = asyncio.Event()
@@ -63,6 +64,7 @@ class Tail:
 
     def update(self, pod: Pod, *, gone: bool) -> None:
         self.pod, self._gone = pod, gone
+        self.does_work = any(container.name == self.log.container for container in pod.work)
         self.read_now()
 
     def read_now(self, *, closing: bool = False) -> None:
