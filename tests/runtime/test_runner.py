@@ -1,11 +1,14 @@
 """What the runner adds to a command, seen from the container's pipes."""
 
+import fcntl
 import json
 import os
 import shutil
 import signal
+import struct
 import subprocess
 import sys
+import termios
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -116,7 +119,8 @@ def test_a_signal_gets_through_while_nobody_reads_the_output(under_runner, stack
     script = "trap 'touch stopped; kill -9 $!' TERM; echo up >&2; sleep 0.2; yes & wait"
     command = under_runner("sh", "-c", script, stdout=subprocess.PIPE, stacks=stacks)
     command.wait_for("up")
-    wait_until(lambda: psutil.Process(command.process.pid).io_counters().write_chars > 60_000)
+    unread = lambda: struct.unpack("i", fcntl.ioctl(command.process.stdout, termios.FIONREAD, b"1234"))[0]  # noqa: E731
+    wait_until(lambda: unread() > 50_000)
     folder = Path(psutil.Process(command.process.pid).cwd())
     command.process.terminate()
     wait_until((folder / "stopped").exists)
