@@ -48,9 +48,11 @@ SETTINGS = {
     "max_recoveries": (
         "integer",
         "0",
-        "The default of max_recoveries: how often one try may replace its job.",
+        "The default of max_recoveries: how often one try may recover its gang.",
     ),
     "node_grace_seconds": ("float", "60", "How long a node may be not ready before its pods count as lost."),
+    "replace_pod_seconds": ("float", "600", "How long a gang keeps its nodes while it waits for a new pod."),
+    "runner_wait_seconds": ("float", "120", "How long a runner that may start again waits for the provider."),
     "use_pod_defaults": ("boolean", "True", "Take the pod operator's arguments from default_args too."),
     "result_wrapper": ("boolean", "True", "Start commands under the runner, or a wrapper for large results."),
     "result_image": ("string", "", "An image with busybox, for a sidecar that sends a large result."),
@@ -61,7 +63,7 @@ SETTINGS = {
     "log_limit_mib": ("float", "1024", "The most pod output that one job may add to its task's log."),
 }
 
-_ADDED_IN = {"accelerators": "0.2.0"}
+_ADDED_IN = dict.fromkeys(("accelerators", "replace_pod_seconds", "runner_wait_seconds"), "0.2.0")
 _MODULES = {
     "operators": ("job", "pod_group", "queue", "ray", "sweep", "train"),
     "sensors": ("job",),

@@ -324,3 +324,27 @@ subjects:
   - kind: ServiceAccount
     name: airflow-volcano
     namespace: airflow
+---
+# `fallbacks`: see how much is free on each node. Without it, other namespaces count by their PodGroups alone.
+# It shows every pod's spec, so grant it only if you need it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: airflow-volcano-fallbacks
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: airflow-volcano-fallbacks
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: airflow-volcano-fallbacks
+subjects:
+  - kind: ServiceAccount
+    name: airflow-volcano
+    namespace: airflow

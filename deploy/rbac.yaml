@@ -62,7 +62,11 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaimtemplates]
     verbs: [get]
-  # Optional: delete a pod on a lost node by force, where the next job needs its name or its volume.
+  # Optional: give the runners their orders, so that a gang can start again in place or be held.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  # Optional: have one pod of a gang made again, and free the name and the volumes of a pod on a lost node.
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]

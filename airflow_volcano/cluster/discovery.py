@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from airflow_volcano.cluster.client import Client
-from airflow_volcano.cluster.resources import Resource
+from airflow_volcano.cluster.resources import ACCESS_REVIEWS, Resource
 from airflow_volcano.errors import NotInstalledError
 
 
@@ -20,3 +20,12 @@ async def is_installed(client: Client, resource: Resource) -> bool:
 class _GroupPage(Resource):
     def path(self, *_: str | None, **__: str | None) -> str:
         return f"/apis/{self.api_version}"
+
+
+async def is_allowed(
+    client: Client, verb: str, resource: Resource, namespace: str, subresource: str = ""
+) -> bool:
+    asked = {"verb": verb, "group": resource.group, "resource": resource.plural}
+    asked |= {"subresource": subresource, "namespace": namespace if resource.namespaced else ""}
+    review = {"apiVersion": ACCESS_REVIEWS.api_version, "kind": ACCESS_REVIEWS.kind}
+    return bool((await client.create({**review, "spec": {"resourceAttributes": asked}}))["status"]["allowed"])

@@ -63,11 +63,6 @@ class VolcanoFunctionOperator(compat.DecoratedOperator, VolcanoJobOperator):
         offered = [name for name in _SENT_ALONG if getattr(self, name) is None and defaults.get(name)]
         for name in offered if self.use_pod_defaults else ():
             setattr(self, name, defaults[name])
-        if self.cmds or self.arguments:
-            raise SpecError(
-                "@task.volcano takes no cmds or arguments, since it runs the function. "
-                "To choose the interpreter or a launcher, set python_command."
-            )
         if isinstance(python_command, str) or not python_command:
             raise SpecError(
                 f'python_command must be a list, such as ["python3"], not {quoted(python_command)}.'
@@ -81,6 +76,14 @@ class VolcanoFunctionOperator(compat.DecoratedOperator, VolcanoJobOperator):
         # Only a worker needs the source, so a DAG still loads without it.
         with suppress(source.NoSourceError):
             source.describe(self.python_callable)
+
+    def check_arguments(self) -> None:
+        if self.cmds or self.arguments:
+            raise SpecError(
+                "@task.volcano takes no cmds or arguments, since it runs the function. "
+                "To choose the interpreter or a launcher, set python_command."
+            )
+        super().check_arguments()
 
     def compose(self, context: Context | None, hook: VolcanoHook) -> Bundle:
         self._check_lists()

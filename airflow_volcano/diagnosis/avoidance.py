@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 
 from airflow_volcano.diagnosis.capacity import beyond_cluster, room
 from airflow_volcano.diagnosis.evidence import ClusterState, NodeState, Pool, Snapshot
-from airflow_volcano.kinds.job import Job, RolePlan
+from airflow_volcano.diagnosis.room import Demand
+from airflow_volcano.kinds.job import Job
 from airflow_volcano.kinds.roster import Roster
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.pods.node_rules import required_terms
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,21 +28,10 @@ def choose(bad: Sequence[str], job: Job, pods: Sequence[Obj], nodes: Sequence[No
     """`bad` has the oldest first, and `pods` the spec of each role. Without `nodes`, all are avoided."""
     if nodes is None:
         return Avoidance(tuple(bad))
-    roles = [
-        replace(
-            role,
-            node_terms=required_terms(pod),
-            node_selector={**pod.get("nodeSelector", {}), **role.node_selector},
-        )
-        for role, pod in zip(job.roles, pods, strict=True)
-    ]
-    usable = {
-        node.name: node
-        for role, pod in zip(roles, pods, strict=True)
-        for node in _open_to(role, pod.get("tolerations", ()), nodes)
-    }
+    demand = Demand.of(job, pods)
+    usable = {node.name: node for position in range(len(pods)) for node in _open_to(demand, position, nodes)}
     candidates = tuple(name for name in bad if name in usable)
-    gang, cluster = Snapshot(replace(job, roles=tuple(roles)), Roster()), ClusterState(list(usable.values()))
+    gang, cluster = Snapshot(replace(job, roles=demand.roles), Roster()), ClusterState(list(usable.values()))
     for count in range(len(candidates) + 1):
         rest = cluster.without(candidates[count:])
         if rest.nodes and beyond_cluster(gang, rest) is None:
@@ -51,14 +40,7 @@ def choose(bad: Sequence[str], job: Job, pods: Sequence[Obj], nodes: Sequence[No
     return Avoidance(candidates)
 
 
-def _open_to(role: RolePlan, tolerations: Sequence[Obj], nodes: Sequence[NodeState]) -> list[NodeState]:
-    suited = [
-        node
-        for node in nodes
-        if not (node.not_ready_since or node.cordoned) and node.suits(role) and room(role, Pool.of([node]))
-    ]
-    # Admission often adds the toleration for a taint that is named after a requested resource.
-    tolerations = [*tolerations, *({"key": resource, "operator": "Exists"} for resource in role.requests)]
-    tolerated = [node for node in suited if all(taint.is_tolerated(tolerations) for taint in node.taints)]
+def _open_to(demand: Demand, position: int, nodes: Sequence[NodeState]) -> list[NodeState]:
+    large = [node for node in nodes if room(demand.roles[position], Pool.of([node]))]
     # The job has run before. If no node seems to take it, admission adds other tolerations too.
-    return tolerated or suited
+    return demand.nodes_for(position, large) or demand.nodes_for(position, large, tolerated=False)

@@ -35,7 +35,7 @@ def closed_queue(snapshot: Snapshot) -> Cause | None:
 
 def beyond_queue(snapshot: Snapshot) -> Cause | None:
     queue, asked = snapshot.queue, snapshot.asked
-    if queue is None or not (over := _over(asked, queue.capability)):
+    if queue is None or not (over := beyond(asked, queue.capability)):
         return None
     return Cause(
         "exceeds-queue",
@@ -51,7 +51,7 @@ def short_in_queue(snapshot: Snapshot, cluster: ClusterState, wanted: Amounts) -
         return []
     allocated, reserved = snapshot.queue.allocated, _reserved_by_others(snapshot, cluster)
     total = {r: value + allocated.get(r, 0) + reserved.get(r, 0) for r, value in wanted.items() if value}
-    return _over(total, snapshot.queue.capability)
+    return beyond(total, snapshot.queue.capability)
 
 
 def full_queue(
@@ -144,7 +144,7 @@ def _beyond_nodes(snapshot: Snapshot, cluster: ClusterState) -> Cause | None:
             if cause := _beyond_pool(role, pool, role.replicas if whole else 1):
                 return cause
     asked = snapshot.asked
-    if over := _over(asked, {r: everything.total(r) for r in asked if _on_nodes(r)}):
+    if over := beyond(asked, {r: everything.total(r) for r in asked if on_nodes(r)}):
         figures = (
             f"{r}: asks {amount(r, asked[r])}, and all nodes together have {amount(r, everything.total(r))}"
             for r in over
@@ -160,7 +160,7 @@ def asks(snapshot: Snapshot) -> str | None:
 
 def room(role: RolePlan, pool: Pool, without: int = 0) -> int:
     """How many of its pods the empty pool holds at most, if it loses so many of the nodes that hold any."""
-    requests = {r: value for r, value in role.requests.items() if value and _on_nodes(r)}
+    requests = {r: value for r, value in role.requests.items() if value and on_nodes(r)}
     sizes = sorted(
         (min((int(shape.get(r, 0) * _SLACK / n) for r, n in requests.items()), default=role.replicas), count)
         for shape, count in pool.shapes
@@ -173,9 +173,9 @@ def room(role: RolePlan, pool: Pool, without: int = 0) -> int:
 
 
 def _beyond_pool(role: RolePlan, pool: Pool, needed: int) -> Cause | None:
-    requests = {r: value for r, value in role.requests.items() if value and _on_nodes(r)}
+    requests = {r: value for r, value in role.requests.items() if value and on_nodes(r)}
     node = "node that matches its selector" if role.node_selector or role.node_terms else "node"
-    if over := _over(requests, {r: pool.largest(r) for r in requests}):
+    if over := beyond(requests, {r: pool.largest(r) for r in requests}):
         figures = (
             f"{r}: each {role.name} pod asks {amount(r, requests[r])}, and "
             + (
@@ -248,10 +248,10 @@ def _held_by(group: PodGroup, resources: Sequence[str], now: float) -> str:
     return f"{_HELD_BY}{group.namespace}/{group.name}: {held or 'no stated amount'} ({state}{age}){task}"
 
 
-def _on_nodes(resource: str) -> bool:
+def on_nodes(resource: str) -> bool:
     """Volcano counts shares of a GPU by itself, and a node's allocatable need not list them."""
     return resource != "pods" and not resource.startswith("volcano.sh/")
 
 
-def _over(wanted: Amounts, limits: Amounts) -> list[str]:
+def beyond(wanted: Amounts, limits: Amounts) -> list[str]:
     return [r for r, value in wanted.items() if r in limits and value > limits[r] * _SLACK]

@@ -67,6 +67,8 @@ VERDICT_CODES = (
     "no-gang-scheduling",
     "submission-failed",
     "stalled",
+    "not-restarted",
+    "withdrawn",
 )
 CODES = WAITING_CODES + POD_CODES + VERDICT_CODES
 #: The faults of the infrastructure that a new job may not meet again.
@@ -89,6 +91,8 @@ _INFRASTRUCTURE = RECOVERABLE | {
     "unschedulable",
     "volcano-silent",
     "pods-terminating",
+    "not-restarted",
+    "withdrawn",
 }
 _CONFIGURATION = {
     *WAITING_CODES,
@@ -121,6 +125,9 @@ class Fault:
     #: The nodes that a new job should keep off, and those of them whose pods will never be seen to end.
     bad_nodes: tuple[str, ...] = ()
     lost_nodes: tuple[str, ...] = ()
+    #: Only if a pod's main container was killed for want of memory: its role, and its limit in bytes.
+    role: str | None = None
+    memory_limit: int | None = None
 
     @property
     def recoverable(self) -> bool:

@@ -41,6 +41,8 @@ _NOT_THE_PODS_DOING = {
         "Unless the task was cleared, find out who deleted it. If ttlSecondsAfterFinished did, raise that."
     ),
     "superseded": "",
+    "not-restarted": "",
+    "withdrawn": "",
     "stalled": "Look for the rank that the others wait for. If it is only slow, raise stall_timeout_seconds.",
     "execution-timeout": "Raise execution_timeout, which includes the time spent in the queue.",
     "schedule-timeout": "To wait longer, raise schedule_timeout_seconds.",
@@ -111,7 +113,8 @@ def why_failed(
     action = _last_action(snapshot, "ExecuteAction")
     unfinished = (member for member in roster.cut_short.values() if not member.pod.expendable)
     cut_short = None if stopped else next(unfinished, None)
-    if job.fails_with_deleted_pod and verdict.code == "job-failed":
+    is_our_verdict = job.rounds and not (job.at_rest or job.failing)
+    if is_our_verdict or (job.fails_with_deleted_pod and verdict.code == "job-failed"):
         first = first or first_killed(roster)
     if first := first or cut_short or (_trigger_of_policy(job, roster) if action else None):
         return _blame(first, snapshot, verdict, logs, findings)
@@ -136,6 +139,8 @@ def fault_of(member: Member, roster: Roster, default_code: str, findings: Findin
     bad = [pod.node] * ending.bad_node + [m.pod.node for m in others if ending_of(m).bad_node]
     if code == "hardware-fault":
         bad += [m.pod.node for m in others if ending_of(m, findings.get(m.pod.uid, UNKNOWN)).bad_node]
+    fatal = fatal_exit(member) if code == "out-of-memory" else None
+    lacks_memory = bool(fatal and pod.work and fatal[0].name == pod.work[0].name)
     return Fault(
         code=code,
         fault_class="job" if ending.own_fault else class_of(code),
@@ -145,6 +150,8 @@ def fault_of(member: Member, roster: Roster, default_code: str, findings: Findin
         at=min(end_of(member)[0], pod.disrupted_at or math.inf),
         bad_nodes=tuple(dict.fromkeys(filter(None, bad))),
         lost_nodes=tuple(dict.fromkeys(m.pod.node for m in roster.members.values() if m.lost)),
+        role=pod.role if lacks_memory else None,
+        memory_limit=pod.memory_limit_bytes if lacks_memory else None,
     )
 
 

@@ -15,7 +15,7 @@ from airflow_volcano.kinds.roster import Member, Roster
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.accelerators import Accelerators
 from airflow_volcano.spec.bundle import Bundle
-from airflow_volcano.spec.identity import PREFIX, Identity, stamp
+from airflow_volcano.spec.identity import FALLBACK, PREFIX, ROUNDS, Identity, stamp
 from airflow_volcano.spec.parse.merge import merge
 from airflow_volcano.spec.pods.additions import keep_autoscalers_off
 from airflow_volcano.spec.pods.node_rules import required_terms
@@ -74,6 +74,8 @@ class Verdict:
     from_outside: bool = False
     #: When the gang stopped doing useful work, if no pod tells.
     since: float | None = None
+    #: For a job that is withdrawn: the number of the alternative that has room.
+    gives_way_to: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -229,6 +231,14 @@ class Job(ABC):
     def use_accelerators(bundle: Bundle, accelerators: Accelerators) -> None:
         """Tell the job's program how many it has, unless its controller does."""
 
+    @classmethod
+    def leave_faults_to_runners(cls, bundle: Bundle, *, is_built: bool) -> str:
+        """Make the job one whose controller only makes a deleted pod again. Gives why not, if it can't be.
+
+        `is_built` if the provider has written its policies.
+        """
+        return f"a {cls.kind}'s controller decides what becomes of its pods"
+
     @staticmethod
     def reuse_claims(job: Obj, earlier: Obj) -> list[str]:
         """Make `job` mount the claims that the controller made for `earlier`, and give their names."""
@@ -291,6 +301,16 @@ class Job(ABC):
     @property
     def size(self) -> int:
         return sum(role.replicas for role in self.roles)
+
+    @property
+    def rounds(self) -> str:
+        """Empty unless its runners keep its pods between the runs of their commands. See `ROUNDS`."""
+        return self.annotations.get(ROUNDS.removeprefix(PREFIX), "")
+
+    @property
+    def fallback(self) -> int:
+        """Which of its task's fallbacks it runs, or 0."""
+        return noted_amounts(self.annotations, FALLBACK.removeprefix(PREFIX), int) or 0
 
     @property
     def asks(self) -> dict[str, float]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from airflow_volcano.runtime.frames import PREFIX, STATUS, USE
-from airflow_volcano.spec.identity import CONTAINERS, HELPERS
+from airflow_volcano.runtime.frames import WITH_JSON
+from airflow_volcano.spec.identity import CONTAINERS, HELPERS, ORDER
 from airflow_volcano.spec.quantities import parse_quantity
 
 MESH_PROXIES = frozenset(
@@ -22,7 +22,7 @@ KUBELET_LAG_SECONDS = 600
 #: Reasons of a disruption. The last is ours, for a pod whose node did not come back in time.
 BY_KUBELET, BY_SCHEDULER, NODE_LOST = "TerminationByKubelet", "PreemptionByScheduler", "NodeLost"
 _ORDINARY_WAITS = frozenset({"", "ContainerCreating", "PodInitializing"})
-_FRAME = re.compile(rf"{PREFIX}({USE}|{STATUS}) \{{.*\n?")
+_FRAME = re.compile(rf"{WITH_JSON}.*\n?")
 
 
 def seconds(timestamp: str | None) -> float | None:
@@ -147,6 +147,10 @@ class Pod:
     has_scratch_disk: bool = False
     #: The PersistentVolumeClaims that it mounts.
     claims: tuple[str, ...] = ()
+    #: What its runner was last told.
+    order: str = ""
+    #: Set where this shows a command's state in place of its container's: the pod as the cluster has it.
+    actual: Pod | None = None
 
     @classmethod
     def of(cls, raw: Mapping[str, Any], role_label: str = "") -> Pod:
@@ -193,6 +197,7 @@ class Pod:
             not_ready=not_ready,
             node_silent_since=seconds(ready.get("lastTransitionTime")) if silent and node else None,
             containers=_containers(spec, status, tags),
+            order=tags.get(ORDER, ""),
             has_scratch_disk=any(map(_is_scratch_disk, spec.get("volumes") or ())),
             claims=tuple(
                 claim["claimName"]

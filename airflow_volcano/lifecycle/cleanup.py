@@ -149,7 +149,7 @@ async def _await_removal(client: Client, ref: JobRef, lost_nodes: Collection[str
         for pod in (pod for pod in pods if pod.uid not in going):
             stranded[pod.name] = pod
             if ref.fixed_name:
-                await _delete_by_force(client, ref.namespace, pod)
+                await delete_by_force(client, ref.namespace, pod)
         if not (left or held):
             await _release_groups(client, ref)
             return stranded
@@ -167,7 +167,7 @@ async def _leave_or_force(client: Client, ref: JobRef, pod: Pod) -> str:
     if not any([await _is_for_one_node(client, ref.namespace, claim) for claim in pod.claims]):
         return "not waited for"
     try:
-        await _delete_by_force(client, ref.namespace, pod)
+        await delete_by_force(client, ref.namespace, pod)
     except ForbiddenError:
         return "left with their volumes, which no other node can mount, for lack of the right to delete pods"
     return "deleted by force, to free their volumes"
@@ -183,7 +183,7 @@ async def _is_for_one_node(client: Client, namespace: str, claim: str) -> bool:
     )
 
 
-async def _delete_by_force(client: Client, namespace: str, pod: Pod) -> None:
+async def delete_by_force(client: Client, namespace: str, pod: Pod) -> None:
     body = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
     with suppress(NotFoundError, ConflictError):
         await client.request("DELETE", PODS, namespace, pod.name, body=body)

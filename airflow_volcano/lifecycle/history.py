@@ -10,12 +10,12 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import dropwhile, pairwise, starmap
+from itertools import dropwhile, pairwise
 
 import msgspec
 
 from airflow_volcano.diagnosis.cause import Fault
-from airflow_volcano.diagnosis.wording import duration
+from airflow_volcano.diagnosis.wording import amount, counted, duration
 from airflow_volcano.kinds.job import Job, Verdict
 from airflow_volcano.kinds.roster import Member
 from airflow_volcano.spec.accelerators import Accelerators
@@ -27,6 +27,8 @@ ANNOTATION = "history"
 MOST_FAILED_PODS = 20
 #: With nodes to avoid, these causes are a reason to avoid fewer.
 NOWHERE_TO_FIT = ("no-matching-node", "exceeds-cluster")
+#: The codes of a round that could not begin, and of a job that gave way to an alternative with room.
+NOT_RESTARTED, WITHDRAWN = "not-restarted", "withdrawn"
 log = logging.getLogger(__name__)
 
 
@@ -59,7 +61,7 @@ class Held:
 
 @dataclass(frozen=True, slots=True)
 class Submission:
-    """One job of a try."""
+    """One job of a try, or one round of a job that starts again in place."""
 
     name: str
     uid: str
@@ -85,6 +87,22 @@ class Submission:
     held: Held | None = None
     #: What its runners measured.
     use: UseTotals | None = None
+    #: How often its job had started again in place before.
+    round: int = 0
+    #: Empty in the records of earlier releases.
+    queue: str = ""
+    #: Which of the task's `fallbacks` it ran, counted from 1, or 0. And which it was withdrawn for.
+    alternative: int = 0
+    gave_way_to: int | None = None
+    #: The memory limits that were raised after an out-of-memory kill, in bytes and by role.
+    memory: dict[str, int] = field(default_factory=dict)
+    #: The part of its run for which its pods were held after its failure.
+    hold_seconds: float = 0
+
+    @property
+    def was_withdrawn(self) -> bool:
+        """It never ran, and what takes its place spends no recovery."""
+        return self.had_no_room or self.code in (NOT_RESTARTED, WITHDRAWN)
 
     @property
     def had_no_room(self) -> bool:
@@ -149,7 +167,7 @@ class Summary:
         now: float | None = None,
     ) -> Summary:
         """`now` stands for the end of a job that goes on."""
-        down = sum(down_between(before, after) for before, after in pairwise(history))
+        down = sum(downtimes(history))
         steps = (telemetry or Telemetry()).steps
         return cls(
             phase=phase,
@@ -171,18 +189,37 @@ class Summary:
     @property
     def story(self) -> str:
         """Each job of the try in a line, for the log."""
-        told = [f"This try ran {len(self.submissions)} jobs. Time lost: {duration(self.down_seconds or 0)}."]
-        for each, after in zip(self.submissions, (*self.submissions[1:], None), strict=True):
+        history, jobs = self.submissions, len({each.uid for each in self.submissions})
+        ran = f"{jobs} jobs" if jobs == len(history) else f"{len(history)} times, in {counted(jobs, 'job')}"
+        told = [f"This try ran {ran}. Time lost: {duration(self.down_seconds or 0)}."]
+        for each, down in zip(history, (*downtimes(history), None), strict=True):
             where = (
                 f", in pod {each.fault.pod} on node {each.fault.node}"
                 if each.fault and each.fault.pod
                 else ""
             )
-            lost = f" The gang was down for {duration(down_between(each, after))}." if after else ""
+            lost = "" if down is None else f" The gang was down for {duration(down)}."
+            name = each.name + f" (fallback {each.alternative})" * bool(each.alternative)
+            name += f", round {each.round + 1}," * bool(each.round)
+            told.append(f"{name} ran for {duration(each.run_seconds)} and ended as {each.code}{where}.{lost}")
+        for role, size in history[-1].memory.items() if history[-1].code == "completed" else ():
             told.append(
-                f"{each.name} ran for {duration(each.run_seconds)} and ended as {each.code}{where}.{lost}"
+                f"Role {role} ran with a memory limit of {amount('memory', size)}. Set that to start with."
             )
         return "\n  ".join(told)
+
+
+@dataclass(frozen=True, slots=True)
+class RoundStart:
+    """How a round but the first comes to begin."""
+
+    #: The UIDs of the pods that have to be made again.
+    replaces: tuple[str, ...] = ()
+    not_before: float = 0
+    #: Once it has begun: when, when its youngest pod was made, and when the last earlier command ended.
+    began_at: float | None = None
+    newest_pod_at: float = 0
+    quiet_at: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,6 +232,16 @@ class JobRecord:
     #: The verdict on a job that we then stopped.
     verdict: Verdict | None = None
     report: str = ""
+    #: The job's earlier rounds, without their nodes. All the other fields are those of the latest.
+    rounds: tuple[Submission, ...] = ()
+    start: RoundStart | None = None
+    held_until: float | None = None
+
+    @property
+    def stage(self) -> tuple[int, ...]:
+        """It only grows."""
+        has_begun = self.start is None or self.start.began_at is not None
+        return len(self.rounds), has_begun, bool(self.verdict), bool(self.report), bool(self.held_until)
 
     @classmethod
     def read(cls, job: Job) -> JobRecord:
@@ -209,10 +256,22 @@ class JobRecord:
 
 def recoveries_after(ended: Sequence[Submission]) -> int:
     """How many of these were replaced at the budget's expense."""
-    return sum(not each.had_no_room for each in ended)
+    return sum(not each.was_withdrawn for each in ended)
 
 
-def down_between(before: Submission, after: Submission) -> float:
+def last_faulted(ended: Sequence[Submission]) -> Submission | None:
+    """The latest of these that took a recovery."""
+    return next((each for each in reversed(ended) if not each.was_withdrawn), None)
+
+
+def downtimes(history: Sequence[Submission]) -> list[float]:
+    """Between each of these and the next. A gang that has yet to run is not down."""
+    since_first = list(dropwhile(lambda each: each.was_withdrawn, history))
+    down = [_down_between(before, after) for before, after in pairwise(since_first)]
+    return [0.0] * (len(history) - 1 - len(down)) + down
+
+
+def _down_between(before: Submission, after: Submission) -> float:
     def stopped(submission: Submission) -> float | None:
         at = (submission.fault and submission.fault.at) or submission.ended_at
         # What a restart that never finished has cost is counted with the restarts.
@@ -228,8 +287,8 @@ def _goodput(history: Sequence[Submission], redone_seconds: float, now: float | 
     if not (jobs and (end := jobs[-1].ended_at or now)):
         return None
     jobs[-1] = replace(jobs[-1], ended_at=end)
-    down = sum(starmap(down_between, pairwise(jobs))) + sum(each.restart_seconds for each in jobs)
-    whole = _between(jobs[0].running_at, end)
+    down = sum(downtimes(jobs)) + sum(each.restart_seconds for each in jobs)
+    whole = _between(jobs[0].running_at, end - jobs[-1].hold_seconds)
     return round(max(1 - (down + redone_seconds) / whole, 0), 3) if whole else 1.0
 
 

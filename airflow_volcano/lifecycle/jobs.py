@@ -18,6 +18,8 @@ from airflow_volcano.spec.identity import PREFIX
 
 #: The try that took the job over. An earlier try that is still alive must let go of it.
 ADOPTED_BY = "adopted-by-try"
+#: Selects the pods that have not ended.
+LIVE = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 async def find_job(client: Client, namespace: str, name: str, kind: str | None = None) -> Obj | None:
@@ -44,7 +46,7 @@ async def pods_of(client: Client, ref: JobRef) -> list[Pod]:
 
 async def live_pods(client: Client, namespace: str | None) -> list[Obj]:
     """Those that wait for a node or are being deleted count as well."""
-    return await client.list(PODS, namespace, fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
+    return await client.list(PODS, namespace, fieldSelector=LIVE)
 
 
 async def read_roster(client: Client, ref: JobRef, job: Job) -> Roster:
@@ -56,12 +58,17 @@ async def read_roster(client: Client, ref: JobRef, job: Job) -> Roster:
     return roster
 
 
-async def annotate(client: Client, ref: JobRef, values: Mapping[str, str | None]) -> bool:
-    """False if the job must not be written to just now."""
+async def annotate(client: Client, ref: JobRef, values: Mapping[str, str | None], version: str = "") -> bool:
+    """False if the job must not be written to just now. With a `version`, it must not have changed since."""
     unsafe = ref.workload.submitting_phases
     if unsafe and (job := await read_job(client, ref)) and job.phase in unsafe:
         return False
-    await _patch(client, ref, {"metadata": {"annotations": {PREFIX + n: text for n, text in values.items()}}})
+    annotations = {PREFIX + name: text for name, text in values.items()}
+    await _patch(
+        client,
+        ref,
+        {"metadata": {"annotations": annotations, **({"resourceVersion": version} if version else {})}},
+    )
     return True
 
 

@@ -18,6 +18,7 @@ import msgspec
 from airflow_volcano.cluster.resources import Resource
 from airflow_volcano.diagnosis.cause import Cause, Fault, class_of
 from airflow_volcano.diagnosis.evidence import Snapshot
+from airflow_volcano.diagnosis.room import Demand
 from airflow_volcano.errors import JobFailedError
 from airflow_volcano.kinds.job import Job, Tolerance, annotations_of
 from airflow_volcano.kinds.registry import DEFAULT, kind_named
@@ -91,6 +92,22 @@ class OnFinish(str, Enum):
 
 
 @dataclass(frozen=True, slots=True)
+class Alternative:
+    """One way to run a task: with its own arguments, which is number 0, or with one of its `fallbacks`."""
+
+    number: int
+    #: The connection, with no fallback, and the extras that win over its own.
+    conn_id: str | None
+    connection: dict[str, Any]
+    demand: Demand
+
+    @property
+    def title(self) -> str:
+        name = f"fallback {self.number}" if self.number else "the task's first choice"
+        return f"{name} (queue {self.demand.queue})"
+
+
+@dataclass(frozen=True, slots=True)
 class Rules:
     """How a job is followed."""
 
@@ -134,6 +151,18 @@ class Rules:
     #: The task's owner and its DAG's tags, for the usage record.
     owner: str = ""
     tags: tuple[str, ...] = ()
+    #: How long a gang waits for a pod that is made again, and how long a runner waits for an answer.
+    replace_pod_seconds: float = 600
+    runner_patience: float = 120
+    hold_seconds: float | None = None
+    skip_on_exit_codes: tuple[int, ...] = ()
+    #: In bytes: the most that a role may get, and what those roles have that got more.
+    max_memory: int | None = None
+    memory: dict[str, int] = field(default_factory=dict)
+    #: All of them if the task has fallbacks, and the number of the one that this job runs.
+    alternatives: tuple[Alternative, ...] = ()
+    alternative: int = 0
+    fallback_after: float = 600
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Rules:
@@ -207,6 +236,7 @@ class Alert:
     message: str
     job: str
     code: str
+    #: For a recovery in place, with the round's number.
     job_uid: str
 
     @property
@@ -242,6 +272,14 @@ class RunsAgain(Note):
     """The whole gang of a recovery's job has started."""
 
     down_seconds: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Recovered(Note):
+    """A gang has been started again in place, after a fault with this code."""
+
+    code: str = ""
+    queue: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,6 +46,7 @@ class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
         "queue_name",
         "priority_class_name",
         "network_topology",
+        "fallbacks",
     )
 
     def __init__(
@@ -76,6 +77,10 @@ class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
         skip_on_exit_code: int | Container[int] | None = None,
         max_recoveries: int | None = None,
         recover_on_exit_code: int | Container[int] | None = None,
+        max_memory: str | int | None = None,
+        hold_on_failure_seconds: float | None = None,
+        fallbacks: Sequence[Mapping[str, Any]] | None = None,
+        fallback_after_seconds: float = 600,
         stall_timeout_seconds: float | None = None,
         progress_text: str | None = None,
         progress_pattern: str | None = None,
@@ -111,6 +116,10 @@ class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
         self.skip_on_exit_code = skip_on_exit_code
         self.max_recoveries = max_recoveries
         self.recover_on_exit_code = recover_on_exit_code
+        self.max_memory = max_memory
+        self.hold_on_failure_seconds = hold_on_failure_seconds
+        self.fallbacks = fallbacks
+        self.fallback_after_seconds = fallback_after_seconds
         self.stall_timeout_seconds = stall_timeout_seconds
         self.progress_text = progress_text
         self.progress_pattern = progress_pattern
@@ -123,6 +132,9 @@ class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
     @abstractmethod
     def request(self, context: Context | None, hook: VolcanoHook) -> JobRequest:
         """The rendered arguments that say what runs. No context means a dry run."""
+
+    def check_arguments(self) -> None:
+        """Refuse what is already wrong when the DAG is parsed. A subclass calls it once it has them all."""
 
     def compose(self, context: Context | None, hook: VolcanoHook) -> Bundle:
         """The job and its companions, checked, but not yet named or labelled."""
@@ -229,9 +241,11 @@ class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
         import yaml
 
         from airflow_volcano.task.prepare import prepare
+        from airflow_volcano.task.rounds import allow_rounds
 
-        with airflow_errors(), self._hook() as hook:
+        with airflow_errors(), self.new_hook() as hook:
             bundle = prepare(self, hook, self._rendered_with)
+            allow_rounds(bundle, self, self.rules(1), None)
         print(yaml.safe_dump_all(map(_redacted, [*bundle.companions, bundle.job]), sort_keys=False))
 
 

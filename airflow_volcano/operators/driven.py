@@ -90,7 +90,7 @@ class DrivenOperator(compat.BaseOperator):
         if self.time_limit and time.time() >= context["ti"].start_date.timestamp() + self.time_limit:
             self._drive(context, self.rules(context["ti"].try_number), lambda driver: driver.give_up())
 
-    def _hook(self) -> VolcanoHook:
+    def new_hook(self) -> VolcanoHook:
         from airflow_volcano.hooks.volcano import VolcanoHook
 
         conn_id, overrides = self.connection()
@@ -104,7 +104,7 @@ class DrivenOperator(compat.BaseOperator):
         from airflow_volcano.triggers.job import VolcanoJobTrigger
 
         self._has_run = True
-        with airflow_errors(), self._hook() as hook:
+        with airflow_errors(), self.new_hook() as hook:
             driver = Driver(self, hook, context, rules)
             try:
                 result = step(driver)
@@ -113,6 +113,8 @@ class DrivenOperator(compat.BaseOperator):
                 raise
             finally:
                 driver.callbacks.wait()
+                # A fallback may have led to another cluster.
+                driver.hook.close()
         if isinstance(result, Deferral):
             driver.reporter.pause()
             trigger = VolcanoJobTrigger(**result.arguments)

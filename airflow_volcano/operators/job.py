@@ -10,6 +10,7 @@ from airflow_volcano.operators.pod_arguments import REFUSED, PodArgumentsOperato
 from airflow_volcano.spec.pods.arguments import WHOLE_PODS
 from airflow_volcano.spec.request import POD_ARGUMENTS, JobRequest
 from airflow_volcano.task.arguments import pod_defaults
+from airflow_volcano.task.arguments.fallbacks import check_fallbacks
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
@@ -63,10 +64,16 @@ class VolcanoJobOperator(PodArgumentsOperator):
         self.framework = framework
         self.min_available = min_available
         self.use_pod_defaults = use_pod_defaults
+        self.check_arguments()
+        check_fallbacks(self)
+
+    def check_arguments(self) -> None:
         pod = self.known_pod()
         if not self.is_built_from_arguments:
             pod = self.values_of(*WHOLE_PODS)
-        vcjob.check_arguments(manifest=self.manifest, job_template=job_template, **self._arguments() | pod)
+        vcjob.check_arguments(
+            manifest=self.manifest, job_template=self.job_template, **self._arguments() | pod
+        )
 
     def request(self, context: Context | None, hook: VolcanoHook) -> JobRequest:
         source: Obj

@@ -10,6 +10,7 @@ from airflow_volcano.kinds.rayjob import manifest as rayjob
 from airflow_volcano.kinds.rayjob.build import BUILD_ARGUMENTS, RayRequest
 from airflow_volcano.operators.pod_settings import PodSettingsOperator
 from airflow_volcano.task.arguments import pod_defaults
+from airflow_volcano.task.arguments.fallbacks import check_fallbacks
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
@@ -64,6 +65,10 @@ class VolcanoRayJobOperator(PodSettingsOperator):
         pod_defaults.leave_to_manifest(self, BUILD_ARGUMENTS, kwargs)
         if refused := [f"{name}: {why}" for name, why in _REFUSED.items() if getattr(self, name)]:
             raise SpecError(*refused)
+        self.check_arguments()
+        check_fallbacks(self)
+
+    def check_arguments(self) -> None:
         rayjob.check_arguments(manifest=self.manifest, **self._arguments())
 
     def request(self, context: Context | None, hook: VolcanoHook) -> RayRequest:

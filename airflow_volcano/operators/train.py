@@ -9,6 +9,7 @@ from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.trainjob import manifest as trainjob
 from airflow_volcano.operators.pod_settings import PodSettingsOperator
 from airflow_volcano.task.arguments import pod_defaults
+from airflow_volcano.task.arguments.fallbacks import check_fallbacks
 
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
@@ -58,6 +59,10 @@ class VolcanoTrainJobOperator(PodSettingsOperator):
         pod_defaults.leave_to_manifest(self, trainjob.BUILD_ARGUMENTS, kwargs)
         if self.allow_failed_pods:
             raise SpecError("allow_failed_pods: the runtime's successPolicy and failurePolicy decide that")
+        self.check_arguments()
+        check_fallbacks(self)
+
+    def check_arguments(self) -> None:
         trainjob.check_arguments(manifest=self.manifest, **self._arguments())
 
     def request(self, context: Context | None, hook: VolcanoHook) -> trainjob.TrainRequest:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from .install import InstallError, install
+from .orders import ORDERS
 from .result import flush, message_for
 from .runner import CALL, PROGRAM, SETTINGS, continue_in_child
 from .values import from_json
@@ -97,6 +98,7 @@ def start_runner() -> None:
         return
     variables = continue_in_child(os.environ.pop(SETTINGS), os.environ)
     os.environ.update(variables)
+    os.environ.pop(ORDERS, None)
     if "PYTHONPATH" in variables:
         sys.path.append(variables["PYTHONPATH"].split(os.pathsep)[0])
         with suppress(Exception):

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 PREFIX = "##airflow-volcano## "
 #: The tags of frames that hold JSON. Any other tag is the start of a result's SHA-256.
-USE, STATUS = "use", "status"
+USE, STATUS, ROUND = "use", "status", "round"
+#: A pattern for the start of such a frame.
+WITH_JSON = rf"{PREFIX}(?:{USE}|{STATUS}|{ROUND}) \{{"
+#: What follows this in a log is the command's next round.
+ROUND_BEGINS = f'{PREFIX}{ROUND} {{"state":"begins"'
 #: Of a payload. A write of up to 4,096 bytes to a pipe is never mixed with another.
 LARGEST_PAYLOAD = 4000
 

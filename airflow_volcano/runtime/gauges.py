@@ -11,6 +11,8 @@ from collections import namedtuple
 from collections.abc import Callable
 from contextlib import suppress
 
+from .processes import FIRST, family, fields_of, read_file
+
 MIB = 1 << 20
 #: Without a running program, the driver of eight GPUs may take several seconds to load.
 GPU_TOOL_SECONDS = 10
@@ -31,7 +33,7 @@ class Cgroup:
     def find(cls, root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> Cgroup | None:
         """None if there is none, or if it holds other programs too."""
         with suppress(OSError, KeyError, ValueError):
-            lines = (line.split(":", 2) for line in _read(membership).splitlines())
+            lines = (line.split(":", 2) for line in read_file(membership).splitlines())
             paths = {name: path for _, names, path in lines for name in names.split(",")}
             unified = "memory" not in paths
             cpu, memory = (
@@ -49,20 +51,27 @@ class Cgroup:
     def cpu_seconds(self) -> float:
         if self._unified:
             return _counters(f"{self._cpu}/cpu.stat")["usage_usec"] / 1e6
-        return int(_read(f"{self._cpu}/cpuacct.usage")) / 1e9
+        return int(read_file(f"{self._cpu}/cpuacct.usage")) / 1e9
 
     def memory_bytes(self) -> int:
         """Without the cache, which the kernel takes back before it kills anything. /dev/shm counts."""
         name, prefix = ("current", "") if self._unified else ("usage_in_bytes", "total_")
-        used, parts = int(_read(f"{self._memory}/memory.{name}")), _counters(f"{self._memory}/memory.stat")
+        used, parts = (
+            int(read_file(f"{self._memory}/memory.{name}")),
+            _counters(f"{self._memory}/memory.stat"),
+        )
         cache = sum(
             parts.get(prefix + kind, 0) for kind in ("active_file", "inactive_file", "slab_reclaimable")
         )
         return max(used - cache, 0)
 
+    def out_of_memory_kills(self) -> int:
+        name = "events" if self._unified else "oom_control"
+        return _counters(f"{self._memory}/memory.{name}").get("oom_kill", 0)
+
 
 class ProcessTree:
-    """This process and its descendants."""
+    """The runner and its descendants."""
 
     def cpu_seconds(self) -> float:
         # Each one's own time, and that of its children that have ended.
@@ -181,56 +190,17 @@ def _own_folder(mount: str, path: str) -> str | None:
     """A container sees either the node's whole tree, or its own cgroup as the root."""
     for folder in (mount + path, mount):
         with suppress(OSError):
-            members = set(map(int, _read(f"{folder}/cgroup.procs").split()))
+            members = set(map(int, read_file(f"{folder}/cgroup.procs").split()))
             if os.getpid() in members:
                 # 0 stands for a process of another namespace. Process 1 owns all of its own.
-                others = members - set(_family()) if os.getpid() != 1 else members & {0}
+                others = members - set(family()) if FIRST != 1 else members & {0}
                 return None if any(not pid or os.path.exists(f"/proc/{pid}") for pid in others) else folder
     return None
 
 
-def _family() -> list[int]:
-    """Parents come first."""
-    family = [os.getpid()]
-    children_of = _children if os.path.exists(f"/proc/self/task/{family[0]}/children") else _by_parent()
-    for pid in family:
-        family += children_of(pid)
-    return family
-
-
-def _children(pid: int) -> list[int]:
-    children: list[int] = []
-    with suppress(OSError):
-        for thread in os.listdir(f"/proc/{pid}/task"):
-            children += map(int, _fields(pid, f"task/{thread}/children"))
-    return children
-
-
-def _by_parent() -> Callable[[int], list[int]]:
-    """For a kernel that lists no children. It costs a read for each process of the machine."""
-    children: dict[int, list[int]] = {}
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        for parent in _fields(pid, "stat")[1:2]:
-            children.setdefault(int(parent), []).append(pid)
-    return lambda pid: children.pop(pid, [])
-
-
 def _of_family(name: str) -> list[list[str]]:
-    return [_fields(pid, name) for pid in _family()]
-
-
-def _fields(pid: int, name: str) -> list[str]:
-    """Those after the program's name, if the file has one. Empty for a process that has gone."""
-    try:
-        return _read(f"/proc/{pid}/{name}").rpartition(")")[2].split()
-    except OSError:
-        return []
+    return [fields_of(pid, name) for pid in family()]
 
 
 def _counters(path: str) -> dict[str, int]:
-    return {name: int(count) for name, count in map(str.split, _read(path).splitlines())}
-
-
-def _read(path: str) -> str:
-    with open(path, "rb", buffering=0) as file:
-        return file.read().decode(errors="replace")
+    return {name: int(count) for name, count in map(str.split, read_file(path).splitlines())}

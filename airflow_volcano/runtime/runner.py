@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
+from .orders import ORDERS
 from .supervisor import Supervisor
 
 #: Holds the modules of this package.
@@ -36,6 +37,7 @@ def main(_: list[str]) -> int:
         environment.update(continue_in_child(text, environment))
     elif text.startswith("1"):
         environment = {**BARS_AS_LINES, **environment}
+    environment.pop(ORDERS, None)
     # Python ignores these two.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -48,6 +50,7 @@ def main(_: list[str]) -> int:
 
 def continue_in_child(text: str, environment: Mapping[str, str]) -> dict[str, str]:
     """Returns in the child only, with the variables to add. With no child, this process goes on."""
+    of_round = _each_round(environment[ORDERS]) if ORDERS in environment else {}
     try:
         stacks, room, result_file = text.split(" ", 2)
         supervisor = Supervisor(
@@ -59,10 +62,20 @@ def continue_in_child(text: str, environment: Mapping[str, str]) -> dict[str, st
         )
         child = supervisor.fork()
     except Exception:
-        return {}
+        return of_round
     if child:
         supervisor.run(child)
-    return supervisor.variables
+    return {**supervisor.variables, **of_round}
+
+
+def _each_round(text: str) -> dict[str, str]:
+    from .rounds import RoundKeeper
+
+    try:
+        keeper = RoundKeeper(text)
+    except (OSError, ValueError):
+        return {}
+    return keeper.serve()
 
 
 def _first_environment() -> dict[str, str]:

@@ -11,15 +11,17 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from . import hook, status
+from . import hook, processes, status
 from .frames import frame
 from .output import REDRAW_SECONDS, drain, streams_by_descriptor
 from .threads import start_thread
 
 #: These can't be caught, or are about the runner itself.
 _NOT_PASSED_ON = ("KILL", "STOP", "CHLD", "PIPE", "XFSZ", "SEGV", "BUS", "FPE", "ILL", "TTIN", "TTOU")
-_PASSED_ON = {int(number) for number in signal.Signals if number.name[3:] not in _NOT_PASSED_ON}
-_PASSED_ON.update(range(getattr(signal, "SIGRTMIN", 0), getattr(signal, "SIGRTMAX", 0)))
+PASSED_ON = {int(number) for number in signal.Signals if number.name[3:] not in _NOT_PASSED_ON}
+PASSED_ON.update(range(getattr(signal, "SIGRTMIN", 0), getattr(signal, "SIGRTMAX", 0)))
+#: Asks for the stacks of a command that is to be left as it is.
+PRINT_STACKS = getattr(signal, "SIGRTMAX", signal.SIGTTOU)
 #: Once one rank has died, the others leave the collective that they hung in. They get this long to print.
 _PEERS_SECONDS = 0.5
 _LATEST_STOP_SECONDS = 3
@@ -49,13 +51,13 @@ class Supervisor:
         #: The latest payload of each tag that is not yet sent, and when that tag may be sent again.
         self._unsent: dict[str, str] = {}
         self._send_at: dict[str, float] = {}
-        self._stop_asked = False
+        self._stop_asked = self._stacks_asked = False
         self._stop_owed: list[int] = []
         self._finish_measuring: Callable[[], None] = lambda: None
 
     def fork(self) -> int:
         # Held back until both processes are ready for them.
-        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*PASSED_ON, signal.SIGCHLD})
         child = 0
         try:
             child = os.fork()
@@ -70,9 +72,7 @@ class Supervisor:
         """Never returns. If process 1 ended early, the command would be killed."""
         self._child = child
         self._listen_for_signals()
-        # So that a script's `pkill python` or `pgrep python` doesn't find the runner.
-        with suppress(OSError), open("/proc/self/comm", "w") as name:
-            name.write("volcano-runner")
+        processes.rename(processes.NAME)
         for stream in self._streams:
             os.close(stream.inlet)
         start_thread(self._measure)
@@ -87,7 +87,7 @@ class Supervisor:
             ending = self._reap()
         with suppress(Exception):
             self._finish(succeeded=ending == 0)
-        _end_like(ending)
+        end_like(ending)
 
     def _become_the_child(self) -> None:
         # A launcher may signal the runner's whole group, and the command must get each signal only once.
@@ -110,11 +110,15 @@ class Supervisor:
         os.set_blocking(self._waker, False)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        for number in _PASSED_ON:
+        for number in PASSED_ON:
             with suppress(OSError):
                 signal.signal(number, self._pass_on)
-        _kill_with_us(self._child)
+        signal.signal(PRINT_STACKS, self._ask_for_stacks)
+        kill_with_us(self._child)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+
+    def _ask_for_stacks(self, *_: object) -> None:
+        self._stacks_asked = True
 
     def _pass_on(self, number: int, _: object = None) -> None:
         if number == signal.SIGTERM and self._stacks and not self._stop_asked:
@@ -146,10 +150,11 @@ class Supervisor:
             if stream.due <= now:
                 stream.end_redrawn_line()
         self._write_frames(now)
-        if self._stop_asked and self._stacks:
-            self._stop_after_stacks()
+        if (self._stop_asked or self._stacks_asked) and self._stacks:
+            self._print_stacks()
 
-    def _stop_after_stacks(self) -> None:
+    def _print_stacks(self) -> None:
+        """Once. A SIGTERM that has waited for it is passed on."""
         stacks, self._stacks = self._stacks, None
         assert stacks
         try:
@@ -209,16 +214,19 @@ class Supervisor:
         drain((1, 2), _RESULT_SECONDS if self._has_result else _DRAIN_SECONDS)
 
 
-def _kill_with_us(group: int) -> None:
+def kill_with_us(group: int) -> tuple[int, ...]:
     """SIGKILL can't be passed on. When one end of this pipe closes, Linux sends it on behalf of the other."""
+    ends: tuple[int, ...] = ()
     with suppress(AttributeError, OSError):
-        for end in os.pipe():
+        ends = os.pipe()
+        for end in ends:
             fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(end, fcntl.F_SETOWN, -group)
             fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+    return ends
 
 
-def _end_like(ending: int) -> None:
+def end_like(ending: int) -> None:
     if os.WIFEXITED(ending):
         os._exit(os.WEXITSTATUS(ending))
     # A launcher names the signal that a process died of. A second core file would replace the child's.

@@ -30,6 +30,13 @@ ADDRESS = f"{PREFIX}address"
 CONTAINERS = f"{PREFIX}containers"
 #: Lists the user's other containers. Their logs are wanted, and their exit codes are not.
 HELPERS = f"{PREFIX}helper-containers"
+#: On a job whose runners keep its pods between the runs of their commands. Its value is the code of the
+#: verdict on a failed pod: the one that the job would get without them.
+ROUNDS = f"{PREFIX}rounds"
+#: On such a job's pods: the order for the runner.
+ORDER = f"{PREFIX}order"
+#: On a job that runs one of its task's `fallbacks`: which, counted from 1.
+FALLBACK = f"{PREFIX}fallback"
 IMPLIED_COMPLETION = f"{PREFIX}implied-completion"
 #: The label of a PodGroup that `VolcanoPodGroup` made. Volcano copies a job's labels to the job's own group.
 BARE_GROUP = f"{PREFIX}bare-group"

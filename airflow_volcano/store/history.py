@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 
 from msgspec import Struct
 
 from airflow_volcano.diagnosis.cause import Fault
-from airflow_volcano.lifecycle.history import Submission, Summary, down_between
+from airflow_volcano.lifecycle.history import Submission, Summary, downtimes
 
 MOST_ROWS = 200
 
@@ -27,7 +27,7 @@ class Totals(Struct):
 
 
 class HistoryRow(Struct, omit_defaults=True):
-    """One job of the try, or one restart of that job. Both are counted from 1."""
+    """One job of the try, one of its rounds, or one restart by its controller. All are counted from 1."""
 
     job: int
     name: str
@@ -42,6 +42,9 @@ class HistoryRow(Struct, omit_defaults=True):
     down_seconds: float | None = None
     #: The gang has not run since `at`.
     still_down: bool = False
+    #: How often the job had started again in place before, and which of the task's fallbacks it ran.
+    round: int = 0
+    fallback: int = 0
 
 
 def totals_of(history: Sequence[Submission]) -> Totals | None:
@@ -62,21 +65,30 @@ def totals_of(history: Sequence[Submission]) -> Totals | None:
 
 def rows_of(history: Sequence[Submission]) -> list[HistoryRow]:
     """The latest ones, in the order in which they ended."""
-    jobs = enumerate(zip_longest(history, history[1:]), 1)
-    return [row for number, (job, after) in jobs for row in _rows(number, job, after)][-MOST_ROWS:]
+    jobs = zip_longest(
+        accumulate(int(not each.round) for each in history), history, history[1:], downtimes(history)
+    )
+    has_run = accumulate((not each.was_withdrawn for each in history), max)
+    return [row for job, ran in zip(jobs, has_run, strict=True) for row in _rows(*job, has_run=ran)][
+        -MOST_ROWS:
+    ]
 
 
-def _rows(number: int, job: Submission, after: Submission | None) -> Iterator[HistoryRow]:
+def _rows(
+    number: int, job: Submission, after: Submission | None, down: float | None, *, has_run: bool
+) -> Iterator[HistoryRow]:
     for count, restart in enumerate(job.restarts, job.restart_count - len(job.restarts) + 1):
         row = HistoryRow(number, job.name, count, at=restart.at, down_seconds=restart.down_seconds)
         row.still_down = bool(restart.at and restart.down_seconds is None and count == job.restart_count)
         yield _blaming(row, restart.fault)
-    row = HistoryRow(number, job.name, code=job.code, at=job.ended_at)
+    row = HistoryRow(
+        number, job.name, code=job.code, at=job.ended_at, round=job.round, fallback=job.alternative
+    )
     if job.ended_at:
         row.run_seconds = round(job.run_seconds, 1)
-    if after and (after.running_at or after.ended_at):
-        row.down_seconds = round(down_between(job, after), 1)
-    elif after:
+    if after and has_run and (after.running_at or after.ended_at):
+        row.down_seconds = round(down or 0, 1)
+    elif after and has_run:
         row.still_down = True
     yield _blaming(row, job.fault)
 

@@ -16,8 +16,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
+from asgiref.sync import sync_to_async
+
 from airflow_volcano import compat
 from airflow_volcano.cluster.backoff import backoff_seconds
+from airflow_volcano.cluster.credentials import Access
 from airflow_volcano.compat.tries import Standing, after_success, standing_of
 from airflow_volcano.errors import EvictedError, JobFailedError, KilledError, VolcanoError
 from airflow_volcano.lifecycle import blocking
@@ -30,6 +33,7 @@ from airflow_volcano.lifecycle.records import (
     FIRST_PATIENCE,
     Alert,
     AlertDue,
+    Alternative,
     JobRef,
     Note,
     OnFinish,
@@ -38,8 +42,8 @@ from airflow_volcano.lifecycle.records import (
     plain,
     warning,
 )
+from airflow_volcano.lifecycle.recovery import Resubmit, decide, replacement_alert
 from airflow_volcano.lifecycle.run.following import cause_of, despite_errors, follow_to_decision
-from airflow_volcano.lifecycle.run.recovery import Resubmit, decide, recovery_alert
 from airflow_volcano.spec.identity import Identity
 from airflow_volcano.task.callbacks import EventCallbacks
 from airflow_volcano.task.connection import Target, setting
@@ -237,9 +241,10 @@ class Driver:
             # In case the next job is refused.
             self.push(job_summary=plain(self._outcome.summary))
         replaced, has_verdict = self._outcome, self._task.submit(self)
-        if replaced and self.ref and not replaced.summary.submissions[-1].had_no_room:
-            self.reporter.recovered(replaced)
-            self._alert(recovery_alert(replaced, self.ref, self.rules))
+        if replaced and self.ref and (alert := replacement_alert(self.ref, self.rules)):
+            if alert.kind == "recovered":
+                self.reporter.recovered(alert.code, replaced.summary.queue)
+            self._alert(alert)
         return has_verdict
 
     def _alert(self, alert: Alert) -> None:
@@ -261,7 +266,7 @@ class Driver:
         client, rules, closed = self.hook.client, self.rules, asyncio.Event()
 
         async def attempt() -> Outcome:
-            self._follower = Follower(client, ref, rules, self.emit, log=log)
+            self._follower = Follower(client, ref, rules, self.emit, log=log, reach=_reach)
             cleans = rules.on_finish is not OnFinish.WATCH_ONLY and compat.is_scheduled(self.ti)
             with OrphanCleaner.for_groups(client.access, ref.namespace) if cleans else nullcontext():
                 return await follow_to_decision(self._follower, client, ref, rules, self.emit)
@@ -456,6 +461,11 @@ def outlast_timeout(work: Coroutine[Any, Any, T], check: Callable[[], None] = la
         return blocking.result(future, check)
     finally:
         future.cancel()
+
+
+async def _reach(alternative: Alternative) -> Access:
+    look_up = sync_to_async(Target.without_fallback)
+    return (await look_up(alternative.conn_id, overrides=alternative.connection)).access
 
 
 def _api_retry_seconds() -> float:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.registry import kind_in
-from airflow_volcano.lifecycle.history import Submission, recoveries_after
+from airflow_volcano.lifecycle.history import recoveries_after
+from airflow_volcano.lifecycle.records import Rules
 from airflow_volcano.lifecycle.sweep.orphans import ON_FINISH, OUTLIVES_TASK
+from airflow_volcano.runtime.orders import RECOVERY
 from airflow_volcano.spec.bundle import Bundle
-from airflow_volcano.spec.identity import PREFIX, Identity
+from airflow_volcano.spec.identity import FALLBACK, PREFIX, Identity
 from airflow_volcano.spec.pods.additions import add_shared_memory, add_variables
+from airflow_volcano.spec.quantities import format_quantity, parse_quantity
 from airflow_volcano.task.arguments.options import finish_action
 from airflow_volcano.task.connection import setting
 from airflow_volcano.task.identity import identity_of
@@ -26,9 +28,11 @@ def prepare(
     hook: VolcanoHook,
     context: Any,
     identity: Identity | None = None,
-    history: Sequence[Submission] = (),
+    rules: Rules | None = None,
 ) -> Bundle:
-    """The job that follows those of `history`. No identity means a dry run, which may have no context."""
+    """The job that follows those in `rules`. No identity means a dry run, which may have no context."""
+    rules = rules or Rules()
+    history = rules.history
     bundle = operator.compose(context, hook)
     kind, identity = kind_in([bundle.job]), identity or _identity(operator, context)
     if not isinstance(operator.log_pods, str):
@@ -45,16 +49,40 @@ def prepare(
         short_lived=finish_action(operator.on_finish_action) == "delete_job",
         number=len(history),
     )
+    if operator.max_memory is not None and not kind.runs_commands_as_given:
+        raise SpecError(f"max_memory: a {kind.kind} sizes its pods in its own way. Leave it out.")
+    for role, size in rules.memory.items():
+        _raise_memory(bundle, role, size)
+    if rules.alternative:
+        bundle.job["metadata"]["annotations"][FALLBACK] = str(rules.alternative)
     operator.after_naming(bundle)
     for template in kind.pod_templates(bundle.job) if getattr(operator, "framework", None) else ():
         add_shared_memory(template["spec"])
-    variables = _variables(identity, context) | {"AIRFLOW_VOLCANO_RECOVERY": str(recoveries_after(history))}
+    variables = _variables(identity, context) | {RECOVERY: str(recoveries_after(history))}
     for env, inherited in kind.variable_lists(bundle):
         add_variables(env, variables, inherited)
     bundle.job["metadata"]["annotations"][PREFIX + ON_FINISH] = finish_action(operator.on_finish_action)
     if finish_action(operator.on_kill_action) == "keep_job":
         bundle.job["metadata"]["annotations"][PREFIX + OUTLIVES_TASK] = "true"
     return replace(bundle, accelerator_names=tuple(setting("accelerators").replace(",", " ").split()))
+
+
+def _raise_memory(bundle: Bundle, role: str, limit: int) -> None:
+    """The request grows in proportion, so that the pod gets a node that has the memory."""
+    kind = kind_in([bundle.job])
+    pods = dict(
+        zip((each.name for each in kind.unsent(bundle.job).roles), kind.pod_specs(bundle), strict=True)
+    )
+    resources = pods[role]["containers"][0].get("resources", {}) if role in pods else {}
+    # A limit that is missing here came from a LimitRange.
+    old, request = (
+        parse_quantity(resources.get(side, {}).get("memory", 0)) for side in ("limits", "requests")
+    )
+    if role in pods and old < limit:
+        sizes = {"limits": limit, **({"requests": int(request * limit / old)} if request and old else {})}
+        kind.add_resources(
+            bundle, role, {side: {"memory": format_quantity("memory", n)} for side, n in sizes.items()}
+        )
 
 
 def _identity(operator: Any, context: Any) -> Identity:

@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -17,13 +18,16 @@ from airflow_volcano.errors import KilledError
 from airflow_volcano.kinds.job import Job
 from airflow_volcano.kinds.roster import Roster
 from airflow_volcano.lifecycle import blocking
-from airflow_volcano.lifecycle.history import JobRecord, Submission
+from airflow_volcano.lifecycle.follow.recorder import first_entry
+from airflow_volcano.lifecycle.history import JobRecord
 from airflow_volcano.lifecycle.records import (
     Event,
     FailedCleanup,
     JobRef,
     JobUpdate,
     Outcome,
+    Recovered,
+    Rules,
     RunsAgain,
     log_to,
 )
@@ -33,7 +37,6 @@ from airflow_volcano.store.packing import pack, pack_refusal
 from airflow_volcano.store.place import TaskAddress
 from airflow_volcano.store.publisher import ViewPublisher
 from airflow_volcano.store.view import View
-from airflow_volcano.telemetry.record import Telemetry
 from airflow_volcano.timeouts import within
 
 HAND_OVER_SECONDS = 5
@@ -59,6 +62,8 @@ class Reporter:
         elif isinstance(event, FailedCleanup):
             with self._harmlessly("count a failed cleanup"):
                 compat.Stats.incr("volcano.failed_cleanups", tags=self._tags)
+        elif isinstance(event, Recovered):
+            self.recovered(event.code, event.queue)
         elif isinstance(event, RunsAgain):
             with self._harmlessly("time a recovery"):
                 down = timedelta(seconds=event.down_seconds)
@@ -68,31 +73,25 @@ class Reporter:
         if self._writer:
             self._writer.owner, self._writer.tags = owner, tuple(tags)
 
-    def recovered(self, outcome: Outcome) -> None:
-        """On the worker, once a new job has replaced the one that ended like this."""
+    def recovered(self, code: str, queue: str) -> None:
+        """A gang has been given a new job or a new round, after a fault with this code."""
         with self._harmlessly("count a recovery"):
-            tags = {**self._tags, "queue": outcome.summary.queue}
-            compat.Stats.incr(f"volcano.recoveries.{outcome.code}", tags=tags)
+            compat.Stats.incr(f"volcano.recoveries.{code}", tags={**self._tags, "queue": queue})
 
-    def submitted(
-        self,
-        ref: JobRef,
-        raw: Mapping[str, Any],
-        earlier: Sequence[Submission],
-        telemetry: Telemetry | None = None,
-    ) -> None:
+    def submitted(self, ref: JobRef, raw: Mapping[str, Any], rules: Rules) -> None:
         """On the worker, before it defers: the job shows and counts even if no triggerer follows it."""
         if self._publisher and self._writer:
             with self._harmlessly("record this try's job"):
                 # For an adopted job that vanished at once, `raw` is the manifest, which has no UID.
                 names = {"namespace": ref.namespace, "name": ref.name, "uid": ref.uid}
                 job, now = ref.workload.of({**raw, "metadata": {**raw["metadata"], **names}}), time.time()
-                new = Submission(ref.name, ref.uid, job.created_at or now)
-                history = (*earlier, JobRecord.read(job).submission or new)
+                record, new = JobRecord.read(job), first_entry(ref, job, rules)
+                entry = record.submission or replace(new, submitted_at=job.created_at or now)
+                history = (*rules.history, *record.rounds, entry)
                 self._writer.update(job.queue, history)
                 snapshot, telemetry = (
                     Snapshot(job, Roster(), now=now),
-                    telemetry and telemetry.for_next_job(ref.uid),
+                    rules.telemetry and rules.telemetry.for_next_job(ref.uid),
                 )
                 self._publisher.write_now(JobUpdate(snapshot, None, history=history, telemetry=telemetry))
 

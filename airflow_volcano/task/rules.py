@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.job import Tolerance
 from airflow_volcano.lifecycle.records import OnFinish, Rules
+from airflow_volcano.spec.quantities import parse_quantity
 from airflow_volcano.spec.quoting import quoted
 from airflow_volcano.task.arguments.options import exit_codes, finish_action
 from airflow_volcano.task.connection import setting
@@ -69,6 +70,12 @@ def rules_for_job(operator: VolcanoBaseOperator, try_number: int) -> Rules:
         has_callback=bool(operator.event_callbacks),
         owner=str(operator.owner),
         tags=tuple(sorted(getattr(operator.get_dag(), "tags", None) or ())),
+        replace_pod_seconds=float(setting("replace_pod_seconds")),
+        runner_patience=float(setting("runner_wait_seconds")),
+        hold_seconds=operator.hold_on_failure_seconds,
+        skip_on_exit_codes=exit_codes(operator.skip_on_exit_code),
+        max_memory=None if operator.max_memory is None else int(parse_quantity(operator.max_memory)),
+        fallback_after=operator.fallback_after_seconds,
     )
 
 

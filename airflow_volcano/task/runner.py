@@ -13,6 +13,7 @@ from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.registry import kind_in
 from airflow_volcano.runtime import runner
+from airflow_volcano.runtime.orders import ORDERS
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.limits import message_room
 from airflow_volcano.spec.pods.additions import add_variables
@@ -39,7 +40,7 @@ _IF_PYTHON = f"""\
 _loader=$1; shift
 _python=`python3 -S -c 'import sys; print(sys.executable)' 2>/dev/null` &&
   exec "$_python" -S -c "$_loader" "$@"
-unset {runner.PROGRAM} {runner.SETTINGS}
+unset {runner.PROGRAM} {runner.SETTINGS} {ORDERS}
 """
 
 
@@ -69,6 +70,15 @@ def add_runners(job: Obj, operator: VolcanoBaseOperator) -> None:
         has_runner = any(variable["name"] == runner.SETTINGS for variable in container.get("env", ()))
         if operator.stall_timeout_seconds and kind.runs_commands_as_given and not has_runner:
             add_variables(container.setdefault("env", []), runner.BARS_AS_LINES)
+
+
+def starts_with_runner(container: Obj) -> bool:
+    """Or with a shell that starts it, if it finds Python."""
+    command = container.get("command") or []
+    has_settings = any(variable["name"] == runner.SETTINGS for variable in container.get("env", ()))
+    return has_settings and (
+        program.RUNNER_LOADER in command or (len(command) == 1 and bool(_python_of(command[0])))
+    )
 
 
 def _wrap(pod: Obj, operator: VolcanoBaseOperator, *, sends_result: bool) -> bool:

@@ -22,16 +22,17 @@ from airflow_volcano.lifecycle.logs.secrets import (
     secret_places,
 )
 from airflow_volcano.lifecycle.records import JobRef, Note, SecretPlace, plain, warning
-from airflow_volcano.lifecycle.run.replace import Replacer
+from airflow_volcano.lifecycle.run.replace import Replacer, remove_replaced
 from airflow_volcano.lifecycle.run.submit import Submitter
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import SpecMatch
 from airflow_volcano.store.saved_success import SavedSuccess
-from airflow_volcano.task.driver import Driver
+from airflow_volcano.task.alternatives import Choice, Choices
+from airflow_volcano.task.driver import Driver, outlast_timeout
 from airflow_volcano.task.identity import identity_of
 from airflow_volcano.task.orphans import OrphanScope, remove_orphans
-from airflow_volcano.task.prepare import prepare
+from airflow_volcano.task.rounds import allow_rounds
 
 if TYPE_CHECKING:
     from airflow_volcano.operators.base import VolcanoBaseOperator
@@ -51,16 +52,22 @@ def start_try(operator: VolcanoBaseOperator, driver: Driver) -> Any:
 
 def submit_job(operator: VolcanoBaseOperator, driver: Driver) -> bool:
     """Tells whether the job has its verdict already."""
-    client, rules, old = driver.hook.client, driver.rules, driver.ref
-    identity = driver.claim(is_first_job=not old)
-    bundle = prepare(operator, driver.hook, driver.context, identity, rules.history)
+    identity, old, old_client = driver.claim(is_first_job=not driver.ref), driver.ref, driver.hook.client
+    with Choices(operator, driver, identity) as choices:
+        choice = choices.get(driver.rules.alternative) if old else _first_choice(choices, driver)
+        is_near = old and choice.hook is driver.hook and choice.namespace == old.namespace
+        if old and not is_near:
+            outlast_timeout(remove_replaced(old_client, old, driver.rules, driver.emit))
+        rules, client, bundle = choices.take(choice), choice.hook.client, choice.bundle
+    if choice.number:
+        driver.emit(Note(f"The job runs {choice.alternative.title}."))
+    if note := allow_rounds(bundle, choice.operator, rules, client):
+        driver.emit(note)
     if not (old or operator.deferrable) and compat.is_scheduled(driver.ti):
         # A deferrable task leaves this to its triggerer.
-        remove_orphans(
-            client, OrphanScope(client.access, bundle.job["metadata"]["namespace"], bundle.job["kind"])
-        )
+        remove_orphans(client, OrphanScope(client.access, choice.namespace, bundle.job["kind"]))
     submitter = (
-        Replacer(client, bundle, rules, driver.emit, old)
+        Replacer(client, bundle, rules, driver.emit, old if is_near else None)
         if old
         else Submitter(client, bundle, rules.tolerance, driver.emit)
     )
@@ -73,7 +80,7 @@ def submit_job(operator: VolcanoBaseOperator, driver: Driver) -> bool:
         error.args = (safe_to_log(str(error), known_secrets(bundle, compat.redact)),)
         raise
     driver.rules = replace(driver.rules, secrets=_secrets(bundle, submitter.job), avoided=submitter.avoided)
-    driver.reporter.submitted(ref, submitter.job, rules.history, rules.telemetry)
+    driver.reporter.submitted(ref, submitter.job, driver.rules)
     operator.announce(driver, ref, identity.key)
     # Only an adopted job has a status yet.
     return "status" in submitter.job and _has_verdict(driver, ref)
@@ -82,13 +89,14 @@ def submit_job(operator: VolcanoBaseOperator, driver: Driver) -> bool:
 def pick_up_job(operator: VolcanoBaseOperator, driver: Driver) -> JobRef | None:
     """The try's job, by its labels. The rules that the trigger held are put together again."""
     identity = driver.claim(is_first_job=False)
-    bundle = prepare(operator, driver.hook, driver.context, identity)
-    client = driver.hook.client
-    refs = blocking.run(Submitter(client, bundle, driver.rules.tolerance, driver.emit).ours())
-    raw = blocking.run(client.get(refs[0].resource, refs[0].namespace, refs[0].name)) if refs else None
-    if raw is None:
-        return None
-    ref, index = refs[0], identity_of(driver.context).map_index
+    with Choices(operator, driver, identity) as choices:
+        if (
+            found := next(filter(None, (_job_at(place, driver) for place in choices.places())), None)
+        ) is None:
+            return None
+        ref, raw = found
+        choices.take(choice := choices.get(ref.workload.of(raw).fallback))
+    bundle, index = choice.bundle, identity_of(driver.context).map_index
     where = {"task_ids": driver.ti.task_id, **({"map_indexes": index} if index >= 0 else {})}
     earlier = msgspec.convert(driver.ti.xcom_pull(key="job_summary", **where) or {}, Summary).submissions
     noted = JobRecord.read(ref.workload.of(raw)).submission
@@ -97,9 +105,27 @@ def pick_up_job(operator: VolcanoBaseOperator, driver: Driver) -> JobRef | None:
         secrets=_secrets(bundle, raw),
         history=tuple(each for each in earlier if each.uid != ref.uid),
         avoided=noted.avoided if noted else (),
+        memory=noted.memory if noted else {},
     )
     operator.announce(driver, ref, identity.key)
     return ref
+
+
+def _first_choice(choices: Choices, driver: Driver) -> Choice:
+    """Unless an earlier try has left a job to adopt. That may be wherever a fallback leads."""
+    for place in choices.places() if choices.has_fallbacks and driver.ti.try_number > 1 else ():
+        submitter = Submitter(place.hook.client, place.bundle, driver.rules.tolerance, driver.emit)
+        if job := outlast_timeout(submitter.earlier_job()):
+            choice = choices.get(job.fallback)
+            return choice if (choice.hook, choice.namespace) == (place.hook, place.namespace) else place
+    return choices.get(0)
+
+
+def _job_at(place: Choice, driver: Driver) -> tuple[JobRef, Obj] | None:
+    client = place.hook.client
+    refs = blocking.run(Submitter(client, place.bundle, driver.rules.tolerance, driver.emit).ours())
+    raw = blocking.run(client.get(refs[0].resource, refs[0].namespace, refs[0].name)) if refs else None
+    return (refs[0], raw) if raw else None
 
 
 def _secrets(bundle: Bundle, job: Obj) -> list[SecretPlace]:

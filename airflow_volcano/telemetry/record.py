@@ -24,8 +24,11 @@ class Telemetry(Struct):
     reported_at: float = 0
     #: When progress was last written to the task's log.
     logged_at: float = 0
+    #: Of a job that starts again in place.
+    round: int = 0
 
-    def for_next_job(self, uid: str) -> Telemetry:
-        following = Telemetry(uid, deepcopy(self.steps), deepcopy(self.chart))
+    def for_next_job(self, uid: str, number: int = 0) -> Telemetry:
+        """Or for the round of this number."""
+        following = Telemetry(uid, deepcopy(self.steps), deepcopy(self.chart), round=number)
         following.steps.restart()
         return following

@@ -17,14 +17,25 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
 from airflow_volcano import compat
+from airflow_volcano.cluster.credentials import Access
 from airflow_volcano.cluster.shared import connect
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.lifecycle.cleanup import finish
 from airflow_volcano.lifecycle.follow.follower import Follower
 from airflow_volcano.lifecycle.logs.position import UnreadLogs
-from airflow_volcano.lifecycle.records import AlertDue, Emit, Event, JobRef, OnFinish, Outcome, Rules, plain
+from airflow_volcano.lifecycle.records import (
+    AlertDue,
+    Alternative,
+    Emit,
+    Event,
+    JobRef,
+    OnFinish,
+    Outcome,
+    Rules,
+    plain,
+)
+from airflow_volcano.lifecycle.recovery import Resubmit, decide
 from airflow_volcano.lifecycle.run.following import cause_of, despite_errors, follow_to_decision
-from airflow_volcano.lifecycle.run.recovery import Resubmit, decide
 from airflow_volcano.task.connection import Target, flag, setting
 from airflow_volcano.task.deferral import FORMAT, Deferral, FollowError, TriggerResult
 from airflow_volcano.task.orphans import OrphanCleaner
@@ -135,7 +146,7 @@ class VolcanoJobTrigger(BaseTrigger):
     async def _follow(self, ref: JobRef, rules: Rules, emit: Emit) -> Outcome:
         self._target = await self._look_up()
         async with connect(self._target.access) as client:
-            self._follower = Follower(client, ref, rules, emit, shared=True, log=self._task_log)
+            self._follower = Follower(client, ref, rules, emit, shared=True, log=self._task_log, reach=_reach)
             cleans = self._in_triggerer and rules.on_finish is not OnFinish.WATCH_ONLY
             with OrphanCleaner.beside(client.access, ref) if cleans else nullcontext():
                 return await follow_to_decision(self._follower, client, ref, rules, emit)
@@ -188,6 +199,10 @@ class VolcanoJobTrigger(BaseTrigger):
                 await reporter.killed()
             finally:
                 await deleting
+
+
+async def _reach(alternative: Alternative) -> Access:
+    return (await Target.exactly(alternative.conn_id, overrides=alternative.connection)).access
 
 
 @cache

@@ -75,7 +75,7 @@ def _gang(address: TaskAddress, view: View) -> LiveTry:
     reason = cause.summary if cause else ""
     if view.succeeded is False:
         # A failure's report may quote the pod's log, which takes a further right.
-        reason = "Its job has failed. The task will recover with a new job, or fail."
+        reason = "Its job has failed. The task will recover, or fail."
     elif status == "trouble" and not cause:
         reason = "Some of its pods have failed."
     elif status == "submitted":

@@ -25,7 +25,7 @@ def spec_hash(tmp_path, monkeypatch):
         task = compat.task.volcano(scope["train"], image="trainer:1", **arguments)(data, rate=0.5).operator
         ti = TaskInstance("train", try_number=try_number)
         context = {"ti": ti, "ds": "2026-01-31", "run_id": ti.run_id, "try_number": try_number}
-        with task._hook() as hook:
+        with task.new_hook() as hook:
             return prepare(task, hook, context).job["metadata"]["annotations"][SPEC_HASH]
 
     return spec_hash

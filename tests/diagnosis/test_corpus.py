@@ -9,7 +9,7 @@ from airflow_volcano.diagnosis.failure import why_failed
 from airflow_volcano.kinds.job import Verdict
 from airflow_volcano.lifecycle.history import Submission, Summary
 from airflow_volcano.lifecycle.records import OnFinish, Outcome, Rules
-from airflow_volcano.lifecycle.run.recovery import Resubmit, decide
+from airflow_volcano.lifecycle.recovery import Resubmit, decide
 from tests.diagnosis.corpus.bugs import BUGS
 from tests.diagnosis.corpus.faults import FAULTS
 from tests.diagnosis.corpus.launchers import WRAPPED_BUGS, WRAPPED_FAULTS

@@ -22,7 +22,7 @@ class Rendered(logging.Handler):
         logger.addHandler(self)
         vars(task).update(_log=logger, _cached_logger=logger)
         task.render_template_fields(context)
-        with task._hook() as hook:
+        with task.new_hook() as hook:
             self.job = prepare(task, hook, context).job
         self.task, self.templates = task, task.pod_templates(self.job)
 

@@ -18,7 +18,7 @@ from airflow_volcano.cli import main
 from airflow_volcano.compat import tables
 from airflow_volcano.errors import KilledError, VolcanoError
 from airflow_volcano.lifecycle.history import Restart
-from airflow_volcano.lifecycle.records import JobRef
+from airflow_volcano.lifecycle.records import JobRef, Rules
 from airflow_volcano.store import pending, records
 from airflow_volcano.store.listener import RunListener
 from airflow_volcano.store.place import TaskAddress
@@ -194,7 +194,9 @@ def test_a_try_that_another_has_replaced_is_over_whatever_state_it_was_left_in(s
 )
 def test_a_try_that_saw_its_end_counts_the_same_whatever_becomes_of_its_task(script, error, state, failed):
     worker = worker_of("job")
-    worker.submitted(JobRef("default", "b", "b"), vcjob("b"), [job("a", NOW - 3 * HOUR, 2, 8)])
+    worker.submitted(
+        JobRef("default", "b", "b"), vcjob("b"), Rules(history=(job("a", NOW - 3 * HOUR, 2, 8),))
+    )
     worker.close(error=error)
     if state:
         script.task("llm", "job", [(state, time.time(), ())])
@@ -204,7 +206,9 @@ def test_a_try_that_saw_its_end_counts_the_same_whatever_becomes_of_its_task(scr
 
 def test_a_try_that_was_marked_a_success_stays_one_if_its_worker_writes_late_and_its_run_is_deleted(script):
     worker = worker_of("job")
-    worker.submitted(JobRef("default", "b", "b"), vcjob("b"), [job("a", NOW - 3 * HOUR, 2, 8)])
+    worker.submitted(
+        JobRef("default", "b", "b"), vcjob("b"), Rules(history=(job("a", NOW - 3 * HOUR, 2, 8),))
+    )
     script.task("llm", "job", [("success", time.time(), ())])
     record_all()
     worker.close(error=KilledError())
@@ -271,7 +275,7 @@ def test_a_deferred_try_counts_though_no_triggerer_wrote_a_word(script, start_de
 
 
 def test_an_adopted_job_that_vanished_before_it_was_read_still_leaves_a_record(script):
-    worker_of("job").submitted(JobRef("default", "gone", "a"), vcjob("gone"), ())
+    worker_of("job").submitted(JobRef("default", "gone", "a"), vcjob("gone"), Rules())
     script.task("llm", "job", [("failed", time.time(), ())])
     assert read_usage(DAY).total.failed_tries == 1
 
@@ -279,7 +283,7 @@ def test_an_adopted_job_that_vanished_before_it_was_read_still_leaves_a_record(s
 def test_recording_can_be_turned_off(script, monkeypatch):
     monkeypatch.setenv("AIRFLOW__VOLCANO__RECORD_USAGE", "False")
     worker = worker_of("job")
-    worker.submitted(JobRef("default", "a", "a"), vcjob("a"), ())
+    worker.submitted(JobRef("default", "a", "a"), vcjob("a"), Rules())
     worker.close(error=None)
     assert drafts() == []
     assert read_usage(DAY).total.tries == 0

@@ -57,10 +57,12 @@ def build_spec(request: JobRequest, framework: str | None) -> Obj:
 
     spec: Obj = {"plugins": {"env": [], "svc": []}, "tasks": tasks}
     if not request.allow_failed_pods:
-        spec["policies"] = [
-            {"event": event, "action": "TerminateJob"} for event in ("PodFailed", "PodEvicted")
-        ]
+        spec["policies"] = ending_policies()
     return spec
+
+
+def ending_policies() -> list[Obj]:
+    return [{"event": event, "action": "TerminateJob"} for event in ("PodFailed", "PodEvicted")]
 
 
 def _base_pod(request: JobRequest) -> Obj | None:

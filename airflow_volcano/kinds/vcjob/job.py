@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from airflow_volcano.kinds.job import Change, Job, RolePlan, Tolerance, Verdict
 from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.roster import FATES, Member, Roster
-from airflow_volcano.kinds.vcjob import manifest
+from airflow_volcano.kinds.vcjob import manifest, rounds
 from airflow_volcano.kinds.vcjob.frameworks import FRAMEWORKS, rendezvous_problems, set_processes, task_for
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.accelerators import Accelerators
@@ -116,6 +116,10 @@ class VcJob(Job):
     def use_accelerators(bundle: Bundle, accelerators: Accelerators) -> None:
         if bundle.framework == "pytorch":
             set_processes(bundle.job["spec"], accelerators)
+
+    @classmethod
+    def leave_faults_to_runners(cls, bundle: Bundle, *, is_built: bool) -> str:
+        return rounds.leave_faults_to_runners(bundle.job, is_built=is_built)
 
     @staticmethod
     def reuse_claims(job: Obj, earlier: Obj) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from airflow_volcano.cluster import resources as r
 from airflow_volcano.cluster.client import Client
-from airflow_volcano.cluster.discovery import is_installed
+from airflow_volcano.cluster.discovery import is_allowed, is_installed
 from airflow_volcano.errors import ApiError, ForbiddenError, NotFoundError, NotInstalledError
 from airflow_volcano.kinds.job import Job
 from airflow_volcano.kinds.registry import DEFAULT, JOB_KINDS, kind_in, kind_of
@@ -55,7 +55,12 @@ RIGHTS = (
     Right("list watch", r.EVENTS, _VAGUE),
     Right("get list watch", r.QUEUES, _VAGUE),
     Right("list watch", r.NODES, f"{_VAGUE}, and notice a lost node only if its pods were ready"),
-    Right("delete", r.PODS, "a pod on a lost node keeps its name and its volumes from the next job"),
+    Right("patch", r.PODS, "a gang can't start again in place or be held, and each recovery makes a new job"),
+    Right(
+        "delete",
+        r.PODS,
+        "a pod on a lost node keeps its name and its volumes, and each recovery makes a new job",
+    ),
     Right("list", r.LIMIT_RANGES, "pods that request nothing are sized without the namespace's defaults"),
     Right("list", r.QUOTAS, _VAGUE),
     Right("get", r.PRIORITY_CLASSES, "a missing PriorityClass is noticed late"),
@@ -132,11 +137,7 @@ async def _is_missing(client: Client, namespace: str, jobs: r.Resource) -> bool:
 async def _check_right(client: Client, namespace: str, right: Right) -> CheckResult:
     resource, denied = right.resource, []
     for verb in right.verbs.split():
-        asked = {"verb": verb, "group": resource.group, "resource": resource.plural}
-        asked |= {"subresource": right.subresource, "namespace": namespace if resource.namespaced else ""}
-        review = {"apiVersion": r.ACCESS_REVIEWS.api_version, "kind": r.ACCESS_REVIEWS.kind}
-        answer = await client.create({**review, "spec": {"resourceAttributes": asked}})
-        if not answer["status"]["allowed"]:
+        if not await is_allowed(client, verb, resource, namespace, right.subresource):
             denied.append(verb)
     what = f"{resource}/{right.subresource}".rstrip("/")
     if not denied:

@@ -14,7 +14,7 @@ from airflow_volcano.lifecycle.admin.usage_record import JobFault, JobUsage, Usa
 HOUR, DAY = 3600, 86400
 #: Each job on a node that fails reports a fault. They don't all notice it at the same moment.
 SAME_FAULT_SECONDS = 300
-GROUPINGS = ("dag", "task", "queue", "owner", "tag")
+GROUPINGS = ("dag", "task", "queue", "owner", "tag", "fallback")
 #: The records of release 0.1 have no owner and no tags.
 UNKNOWN, NO_TAG = "(unknown)", "(no tag)"
 
@@ -86,8 +86,8 @@ class Usage:
         self.running = self.unreadable = 0
         #: Only whether, since nobody has the right to read a DAG that is gone.
         self.lacks_deleted_dags = False
-        #: By DAG, task, queue, owner, tags, and whether the try failed.
-        self._sums: dict[tuple[str, str, str, str, tuple[str, ...], bool], _Sums] = defaultdict(_Sums)
+        #: By DAG, task, queue, owner, tags, fallback, and whether the try failed.
+        self._sums: dict[tuple[str, str, str, str, tuple[str, ...], int, bool], _Sums] = defaultdict(_Sums)
         #: By the day's number, and whether the try failed.
         self._days: dict[tuple[float, bool], _Sums] = defaultdict(_Sums)
         #: By node, each with its job's UID.
@@ -101,10 +101,13 @@ class Usage:
     def by(self, grouping: str) -> list[Figures]:
         """By one of `GROUPINGS`, the largest user first. A try counts whole for each of its DAG's tags."""
         groups = defaultdict(list)
-        for (dag_id, task_id, queue, owner, tags, failed), sums in self._sums.items():
+        for (dag_id, task_id, queue, owner, tags, fallback, failed), sums in self._sums.items():
             # Neither id can hold a slash.
             names = {"dag": [dag_id], "task": [f"{dag_id}/{task_id}"], "queue": [queue]}
             names |= {"owner": [owner or UNKNOWN], "tag": list(tags) or [NO_TAG if owner else UNKNOWN]}
+            names["fallback"] = [
+                f"{dag_id}/{task_id}: " + (f"fallback {fallback}" if fallback else "first choice")
+            ]
             for name in names[grouping]:
                 groups[name].append((failed, sums))
         rows = (_figures(name, parts) for name, parts in groups.items())
@@ -136,13 +139,25 @@ class Usage:
 
     def add(self, record: UsageRecord) -> None:
         """It runs for each record of the period, so the usual one costs no call, not even to `min`."""
-        sums = self._sums[
-            record.dag_id, record.task_id, record.queue, record.owner, record.tags, record.failed
-        ]
-        sums.tries += 1
+        dag_id, task_id, queue, owner, tags = (
+            record.dag_id,
+            record.task_id,
+            record.queue,
+            record.owner,
+            record.tags,
+        )
+        fallback = record.jobs[-1].fallback if record.jobs else 0
+        # A try counts where it ended, and each job's hours where they were spent.
+        of_try = self._sums[dag_id, task_id, queue, owner, tags, fallback, record.failed]
+        of_try.tries += 1
         wait = 0.0
         for job in record.jobs:
             wait += job.wait_seconds
+            sums = of_try
+            if job.queue or job.fallback != fallback:
+                sums = self._sums[
+                    dag_id, task_id, job.queue or queue, owner, tags, job.fallback, record.failed
+                ]
             gpus, cpus, start, end = job.gpus, job.cpus, job.start, job.end
             if job.faults or job.recovery_seconds or job.recovered or job.restart_seconds or job.cut_short:
                 self._add_trouble(job, sums)
@@ -165,7 +180,7 @@ class Usage:
                     sums.idle_gpu_seconds += held * gpus * job.idle_share
                 start = midnight
         if record.jobs:
-            sums.waits[wait] += 1
+            of_try.waits[wait] += 1
 
     def _add_trouble(self, job: JobUsage, sums: _Sums) -> None:
         sums.recoveries += job.recovered

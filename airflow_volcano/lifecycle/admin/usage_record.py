@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from msgspec import Struct, field, structs
 
-from airflow_volcano.lifecycle.history import Submission, down_between
+from airflow_volcano.lifecycle.history import Submission, downtimes
 from airflow_volcano.telemetry.use import UseTotals
 
 
@@ -45,6 +45,9 @@ class JobUsage(Struct, omit_defaults=True, gc=False):
     #: The shares of those seconds in which the GPUs were measured, and in which they were measured as idle.
     measured_share: float = 0
     idle_share: float = 0
+    #: Which of the task's fallbacks it ran, or 0. Its queue, if that is not the record's.
+    fallback: int = 0
+    queue: str = ""
 
 
 class UsageRecord(Struct, omit_defaults=True, gc=False):
@@ -90,8 +93,8 @@ class Draft(Struct):
         """A job that was not seen to end counts until the try's end."""
         history = [replace(each, ended_at=each.ended_at or ended_at) for each in self.history]
         jobs = (
-            _job_usage(each, after, cut_short=not seen.ended_at)
-            for seen, each, after in zip(self.history, history, (*history[1:], None), strict=True)
+            _job_usage(each, down, self.queue, cut_short=not seen.ended_at)
+            for seen, each, down in zip(self.history, history, (*downtimes(history), None), strict=False)
         )
         return UsageRecord(self.dag_id, self.task_id, self.queue, tuple(jobs), failed, self.owner, self.tags)
 
@@ -112,24 +115,29 @@ def _of_gpus(use: UseTotals | None) -> UseTotals | None:
     )
 
 
-def _job_usage(job: Submission, after: Submission | None, *, cut_short: bool) -> JobUsage:
+def _job_usage(job: Submission, down: float | None, queue: str, *, cut_short: bool) -> JobUsage:
+    """`down` is None for the try's last job."""
     end, up = job.ended_at or 0, job.run_seconds - job.restart_seconds
     use = job.use or UseTotals()
     held = max(job.gpu_seconds, use.gpu_seconds, 1)
-    faults = filter(None, (*(restart.fault for restart in job.restarts), job.fault))
+    faults = filter(
+        None, (*(restart.fault for restart in job.restarts), None if job.was_withdrawn else job.fault)
+    )
     return JobUsage(
-        uid=job.uid,
+        uid=f"{job.uid}/{job.round}" if job.round else job.uid,
         wait_seconds=round(job.wait_seconds, 1),
         start=round(end - job.run_seconds, 1),
         end=round(end, 1),
         gpus=round(job.gpu_seconds / up, 4) if up > 0 else 0,
         cpus=round(job.held_seconds.get("cpu", 0) / up, 4) if up > 0 else 0,
         restart_seconds=round(job.restart_seconds, 1),
-        recovered=after is not None and not job.had_no_room,
-        recovery_seconds=round(down_between(job, after), 1) if after else 0,
+        recovered=down is not None and not job.was_withdrawn,
+        recovery_seconds=round(down or 0, 1),
         faults=tuple(JobFault(each.code, int(each.at or end), each.node, each.bad_nodes) for each in faults),
         cut_short=cut_short,
         accelerator_seconds={name: round(seconds, 1) for name, seconds in job.accelerator_seconds.items()},
         measured_share=round(use.gpu_seconds / held, 6),
         idle_share=round(use.idle_gpu_seconds / held, 6),
+        fallback=job.alternative,
+        queue="" if job.queue == queue else job.queue,
     )

@@ -42,7 +42,11 @@ class Alerts:
 
     def _waiting(self, snapshot: Snapshot, cause: Cause | None) -> Alert | None:
         job, since = snapshot.job, snapshot.job.created_at or math.inf
-        self._has_run |= bool(job.restarts or snapshot.roster.count("running", "succeeded", "failed"))
+        self._has_run |= bool(
+            job.restarts
+            or (job.rounds and job.has_run)
+            or snapshot.roster.count("running", "succeeded", "failed")
+        )
         due = math.inf if self._has_run else since + self._rules.alert_after
         self.due = due if due > snapshot.now else math.inf
         if snapshot.now < due:

@@ -18,6 +18,8 @@ from airflow_volcano.lifecycle.cleanup import delete_job
 from airflow_volcano.lifecycle.follow.job_watch import JobWatch
 from airflow_volcano.lifecycle.follow.nodes import NodeWatch
 from airflow_volcano.lifecycle.follow.recorder import Recorder
+from airflow_volcano.lifecycle.follow.rounds import Rounds
+from airflow_volcano.lifecycle.history import NOT_RESTARTED, WITHDRAWN
 from airflow_volcano.lifecycle.jobs import request_change
 from airflow_volcano.lifecycle.logs.job_logs import JobLogs
 from airflow_volcano.lifecycle.polling import rounds
@@ -26,7 +28,8 @@ from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Rules, warning
 #: How long the pods of a stopped job may take to end. Kubernetes' default grace is 30 s.
 SHUTDOWN_SECONDS = 35
 #: Verdicts whose cause is plain without a look at the pods.
-_PLAIN = ("superseded", "job-gone", "execution-timeout", "schedule-timeout", "startup-timeout")
+_REPLACED = (NOT_RESTARTED, WITHDRAWN)
+_PLAIN = ("superseded", "job-gone", "execution-timeout", "schedule-timeout", "startup-timeout", *_REPLACED)
 
 
 @dataclass
@@ -40,20 +43,23 @@ class Conclusion:
     nodes: NodeWatch
     logs: JobLogs
     recorder: Recorder
+    rounds: Rounds | None
     emit: Emit
 
     async def run(self, verdict: Verdict) -> tuple[Snapshot, Failure | None]:
         """The job as it was at the verdict, and why it failed if it did."""
         await self._await_explanation(verdict)
         # What we do to the job from here on must not show in the report, so the evidence is frozen first.
-        snapshot = replace(self.watch.snapshot(), roster=self.watch.roster.copy())
+        snapshot = self._frozen()
         if not verdict.succeeded and verdict.code not in _PLAIN:
             self.logs.last_lines.listen()
-        if verdict.code != "superseded":
-            stopping = await self._stop(verdict, snapshot)
-            await self._note_on_kept_job(verdict, snapshot, stopping=stopping)
-            await self._await_pods(verdict, snapshot.roster, stopping=stopping)
-            await self.logs.drain(self.watch.roster)
+        if await self._halt(verdict, snapshot):
+            # Except that the runners do what Volcano's policies do in any other job.
+            snapshot = self._frozen() if verdict.code == "job-terminated" else snapshot
+            await self._await_pods(verdict, snapshot.roster, stopping=not self.rules.hold_seconds)
+            await self.logs.catch_up(1)
+        elif verdict.code != "superseded":
+            await self.release(verdict, snapshot)
         if verdict.code == "completed":
             return snapshot, None
         self._add_late_news(snapshot.roster)
@@ -65,6 +71,38 @@ class Conclusion:
         # Reading the logs of a large gang takes seconds, and a triggerer's other jobs must not wait for that.
         return snapshot, await asyncio.to_thread(why_failed, snapshot, verdict, lines, previous)
 
+    async def release(self, verdict: Verdict, snapshot: Snapshot | None = None) -> None:
+        """Let go of the job's pods, and read their logs to the end."""
+        snapshot = snapshot or self._frozen()
+        if self.rounds and not (verdict.succeeded or self.rules.deletes(succeeded=False)):
+            await self.rounds.end_failed_pods()
+        stopping = await self._stop(verdict, snapshot)
+        await self._note_on_kept_job(verdict, snapshot, stopping=stopping)
+        if self.rounds:
+            self.rounds.show_pods_as_they_are()
+        await self._await_pods(verdict, snapshot.roster, stopping=stopping)
+        await self.logs.drain(self.watch.roster)
+
+    def _frozen(self) -> Snapshot:
+        return replace(self.watch.snapshot(), roster=self.watch.roster.copy())
+
+    async def _halt(self, verdict: Verdict, snapshot: Snapshot) -> bool:
+        """Stop only the commands of a job that may go on, or be held. Tells whether that has worked."""
+        job, rules = self.watch.job, self.rules
+        if not self.rounds or verdict.succeeded or verdict.code in _PLAIN or verdict.from_outside:
+            return False
+        if (
+            self.watch.gone
+            or job.at_rest
+            or job.destination()
+            or not (rules.may_recover or rules.hold_seconds)
+        ):
+            return False
+        if not await self.recorder.save(job, verdict, first_failure(snapshot.roster)):
+            self.rounds.obstacle = "its record can't be saved on the job"
+            return False
+        return await self.rounds.halt()
+
     async def _await_explanation(self, verdict: Verdict) -> None:
         """Only an event tells a policy from a command, and it comes by a watch of its own."""
         if verdict.code in ("job-terminated", "job-aborted") and not verdict.account:
@@ -72,6 +110,8 @@ class Conclusion:
                 told = self.watch.snapshot().latest(self.ref.uid, "CommandIssued", "ExecuteAction")
                 if told or self.watch.roster.count("failed") or self.watch.gone:
                     return
+                if self.rounds and not (self.watch.job.at_rest or self.watch.job.failing):
+                    break
             await self.watch.reread_events()
 
     async def _stop(self, verdict: Verdict, snapshot: Snapshot) -> bool:
@@ -81,6 +121,7 @@ class Conclusion:
             return False
         # A job that may be replaced is kept for now, with its claims, and its verdict for a new follower.
         replaceable = (rules.may_recover or bool(rules.avoided)) and verdict.code not in _PLAIN
+        replaceable |= verdict.code in _REPLACED
         if replaceable and not (verdict.succeeded or watch.gone):
             await self.recorder.save(job, verdict, first_failure(snapshot.roster))
         if watch.gone or job.at_rest:

@@ -69,7 +69,8 @@ class Deadlines:
                 job.created_at + 1 + rules.schedule_timeout,
                 Verdict(False, "schedule-timeout", summary),
             )
-        starting = (member.pod for member in roster.starting.values() if not roster.is_spare(member.pod))
+        # A pod whose runner waits for its gang has started.
+        starting = (m.pod for m in roster.starting.values() if not (roster.is_spare(m.pod) or m.pod.actual))
         pod = next(starting, None)
         if rules.startup_timeout is not None and pod and (since := pod.scheduled_at or pod.created_at):
             summary = f"did not start within {rules.startup_timeout:g} s: {pod.name} is not running"

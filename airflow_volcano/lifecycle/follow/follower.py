@@ -18,21 +18,35 @@ from airflow_volcano.lifecycle.follow.alerts import Alerts
 from airflow_volcano.lifecycle.follow.cluster_state import read_cluster_state
 from airflow_volcano.lifecycle.follow.conclusion import Conclusion
 from airflow_volcano.lifecycle.follow.deadlines import OUT_OF_TIME, Deadlines
+from airflow_volcano.lifecycle.follow.fallbacks import FallbackWatch, Reach
 from airflow_volcano.lifecycle.follow.job_watch import JobWatch
 from airflow_volcano.lifecycle.follow.nodes import NodeWatch
 from airflow_volcano.lifecycle.follow.place import PlaceWatch
-from airflow_volcano.lifecycle.follow.recorder import Recorder
+from airflow_volcano.lifecycle.follow.recorder import Overtaken, Recorder
+from airflow_volcano.lifecycle.follow.round_end import RoundEnd
+from airflow_volcano.lifecycle.follow.rounds import Rounds
 from airflow_volcano.lifecycle.follow.stall import StallClock
 from airflow_volcano.lifecycle.follow.summary import result_of, status_of
 from airflow_volcano.lifecycle.follow.survey import Survey
 from airflow_volcano.lifecycle.follow.telemetry import TelemetryWatch
-from airflow_volcano.lifecycle.history import Summary
+from airflow_volcano.lifecycle.history import JobRecord, Summary
 from airflow_volcano.lifecycle.jobs import ADOPTED_BY, superseded
 from airflow_volcano.lifecycle.logs.job_logs import JobLogs
 from airflow_volcano.lifecycle.logs.lines import safe_to_log
 from airflow_volcano.lifecycle.logs.secrets import read_secrets
 from airflow_volcano.lifecycle.logs.task_log import TaskLog
-from airflow_volcano.lifecycle.records import Emit, JobRef, JobUpdate, Note, OnFinish, Outcome, Rules, warning
+from airflow_volcano.lifecycle.records import (
+    AlertDue,
+    Emit,
+    JobRef,
+    JobUpdate,
+    Note,
+    OnFinish,
+    Outcome,
+    Rules,
+    warning,
+)
+from airflow_volcano.lifecycle.recovery import recovery_alert
 from airflow_volcano.timeouts import within
 
 GONE = Verdict(False, "job-gone", "was deleted before its end was seen")
@@ -51,14 +65,16 @@ class Follower:
         *,
         shared: bool = False,
         log: TaskLog | None = None,
+        reach: Reach | None = None,
     ) -> None:
         self._client, self._ref, self._rules, self._emit = client, ref, rules, emit
-        self._log = log or TaskLog()
+        self._given_rules, self._log, self._reach = rules, log or TaskLog(), reach
         self._watch = JobWatch(client, ref, emit, poll_interval=rules.poll_interval, shared=shared)
         self._nodes = NodeWatch(client, self._watch, rules, emit)
         self._place = PlaceWatch(client, self._watch.wake, emit)
-        self._deadlines = Deadlines(rules)
         self._logs: JobLogs | None = None
+        self._rounds: Rounds | None = None
+        self._last_update: JobUpdate | None = None
         self._secrets: list[str] = []
         self._status = ""
         #: The last cause that was logged, and the key of the rough one that led to it.
@@ -78,16 +94,19 @@ class Follower:
         with self._watch, self._nodes, self._place:
             try:
                 in_sight = await self._first_look()
-                logs = await self._start()
-                outcome = self._noted_outcome() or await self._conclude(
-                    await self._verdict() if in_sight else OUT_OF_TIME, logs
-                )
-                concluded = True
-                return outcome
+                logs, record = await self._start(), JobRecord.read(self._watch.job)
+                while True:
+                    try:
+                        outcome = await self._follow_round(record, logs, in_sight=in_sight)
+                    except Overtaken as further:
+                        record = further.record
+                    else:
+                        concluded = True
+                        return outcome
             finally:
+                if self._rounds:
+                    self._rounds.close()
                 if self._logs:
-                    self._survey.close()
-                    self._telemetry.close()
                     keep_place = (
                         not concluded
                         or self._rules.on_finish is not OnFinish.DELETE
@@ -109,18 +128,64 @@ class Follower:
         secrets = await read_secrets(self._client, ref, rules.secrets) if watch.ready else None
         if secrets is None and watch.ready:
             self._emit(warning("The pods' logs are left out: the job's secrets can't be read, to mask them."))
-        self._secrets = secrets or []
-        self._stall = StallClock(self._client, ref.namespace, rules, secrets, self._emit)
-        self._recorder = Recorder(self._client, ref, rules, watch.job, self._emit)
-        logs = JobLogs(self._client, ref, watch.job, rules, secrets, self._emit, self._log)
-        self._telemetry = TelemetryWatch(watch, rules, logs.checkpoint, self._secrets, self._emit)
-        self._survey = Survey(self._client, watch, rules, logs, self._telemetry)
-        self._alerts = Alerts(rules, self._telemetry, self._emit)
-        self._logs, logs.on_lines, watch.on_pod = logs, self._telemetry.take, logs.notice
+        self._secrets, self._may_quote = secrets or [], secrets is not None
+        logs = self._logs = JobLogs(self._client, ref, watch.job, rules, secrets, self._emit, self._log)
+        if watch.job.rounds and rules.owns_job:
+            self._rounds = Rounds(self._client, watch, self._nodes, self._emit)
+        watch.on_pod = logs.notice
         logs.begin(watch.job, watch.roster)
-        if culprit := self._recorder.record.culprit:
-            watch.roster.remember(culprit)
         return logs
+
+    async def _follow_round(self, record: JobRecord, logs: JobLogs, *, in_sight: bool) -> Outcome:
+        """Most jobs have only one. Raises `Overtaken` to go on with another."""
+        client, ref, watch, emit = self._client, self._ref, self._watch, self._emit
+        earlier = record.rounds if self._rounds else ()
+        rules = self._rules = replace(self._given_rules, history=(*self._given_rules.history, *earlier))
+        self._deadlines = Deadlines(rules)
+        self._stall = StallClock(
+            client, ref.namespace, rules, self._secrets if self._may_quote else None, emit
+        )
+        self._recorder = Recorder(client, ref, rules, watch.job, record, emit)
+        self._telemetry = TelemetryWatch(watch, rules, logs.checkpoint, record, self._secrets, emit)
+        self._survey = Survey(client, watch, rules, logs, self._telemetry)
+        self._alerts = Alerts(rules, self._telemetry, emit)
+        self._fallbacks = FallbackWatch(client, watch, rules, emit, self._reach)
+        conclusion = Conclusion(
+            client, ref, rules, watch, self._nodes, logs, self._recorder, self._rounds, emit
+        )
+        logs.on_lines = self._telemetry.take
+        try:
+            if self._rounds:
+                logs.next_round()
+                self._rounds.begin(self._recorder, rules)
+            if culprit := record.culprit:
+                watch.roster.remember(culprit)
+            if not (outcome := self._noted_outcome()):
+                outcome = await self._conclude(await self._verdict() if in_sight else OUT_OF_TIME, conclusion)
+            elif self._rounds:
+                self._rounds.is_halted = not (watch.job.at_rest or watch.job.destination())
+            return await self._end_round(self._rounds, outcome, conclusion) if self._rounds else outcome
+        finally:
+            for part in (self._survey, self._telemetry, self._fallbacks):
+                part.close()
+
+    async def _end_round(self, rounds: Rounds, outcome: Outcome, conclusion: Conclusion) -> Outcome:
+        recorder = self._recorder
+        end = RoundEnd(self._client, self._watch, rounds, recorder, self._rules, self._emit)
+        if await end.restart(outcome):
+            raise Overtaken(recorder.record)
+        await end.hold(outcome, self._tell_of_hold)
+        if rounds.is_halted and recorder.record.verdict and not superseded(self._watch.job, self._rules):
+            await conclusion.release(recorder.record.verdict)
+        summary = outcome.summary
+        return replace(
+            outcome,
+            summary=Summary.of(recorder.history, summary.phase, summary.queue, self._telemetry.record),
+        )
+
+    def _tell_of_hold(self) -> None:
+        update = self._last_update or self._update(self._watch.snapshot(), None)
+        self._emit(replace(update, history=self._recorder.history, final=True))
 
     def _noted_outcome(self) -> Outcome | None:
         """An earlier follower stopped the job, and saw what the cluster no longer shows."""
@@ -135,14 +200,19 @@ class Follower:
         watch = self._watch
         look_at, settled_at, looked_at = time.time(), time.time() + SETTLE_SECONDS, 0.0
         nodes_at = stall_at = math.inf
+        await self._take_up_round()
         while True:
+            self._recorder.check(watch.job)
             if self._judge() and (verdict := await self._confirmed()):
                 return verdict
-            if time.time() >= min(look_at, nodes_at, stall_at, self._alerts.due):
+            if self._rounds and await self._rounds.gather():
+                raise Overtaken(self._recorder.record)
+            if time.time() >= min(look_at, nodes_at, stall_at, self._alerts.due, self._fallbacks.due):
                 await self._look_around()
                 await self._recorder.save(watch.job)
                 self._alerts.check(watch.snapshot(), self._masked(self._cause))
                 self._survey.update()
+                self._fallbacks.check(self._cause)
                 # A job that is ending anyway has nothing to gain from a node that comes back.
                 nodes_at = await self._nodes.check(grace=0 if watch.job.destination() else None)
                 if self._stall.due(watch.job, watch.roster) <= time.time():
@@ -151,11 +221,22 @@ class Follower:
                 look_at = settled_at if settled_at > looked_at else math.inf
             limit = self._deadlines.next_limit(watch.job, watch.roster)
             wake_at = min(look_at, nodes_at, stall_at, self._alerts.due, limit[0] if limit else math.inf)
+            wake_at = min(wake_at, self._fallbacks.due, self._rounds.due if self._rounds else math.inf)
             if await watch.wait(None if wake_at == math.inf else max(wake_at - time.time(), 0)):
                 # Looking costs time in proportion to the pods, so a big job is looked at less often.
                 look_at = min(look_at, looked_at + 0.2 + watch.job.size / 500)
                 settled_at = time.time() + SETTLE_SECONDS + 1
             await watch.check()
+
+    async def _take_up_round(self) -> None:
+        if (rounds := self._rounds) is None:
+            return
+        await rounds.recall_deleted_pods()
+        if rounds.number and not rounds.is_gathering and self._rules.has_callback:
+            alert = recovery_alert(self._ref, self._rules)
+            if alert.key not in self._rules.alerts_given:
+                await rounds.orders_given()
+                raise AlertDue(alert)
 
     def _judge(self) -> Verdict | None:
         job, roster = self._watch.job, self._watch.roster
@@ -165,12 +246,17 @@ class Follower:
             )
         if (noted := self._recorder.record.verdict) and not (self._watch.gone or job.deleting):
             return noted
-        if self._watch.seen and (verdict := job.judge(roster, self._rules.tolerance)):
-            return verdict
+        rounds = self._rounds if not (self._watch.gone or job.deleting) else None
+        if verdict := (rounds and rounds.judge()) or (
+            self._watch.seen and job.judge(roster, self._rules.tolerance)
+        ):
+            return rounds.unless_gathering(verdict) if rounds else verdict
         if self._watch.gone or job.deleting:
             return GONE
         limit = self._deadlines.next_limit(job, roster)
-        return limit[1] if limit and limit[0] <= time.time() else self._stall.verdict
+        if limit and limit[0] <= time.time():
+            return rounds.unless_gathering(limit[1]) if rounds else limit[1]
+        return self._stall.verdict or self._fallbacks.verdict
 
     async def _confirmed(self) -> Verdict | None:
         """No verdict rests on a watch that may be behind."""
@@ -231,10 +317,7 @@ class Follower:
         self._emit(Note("The cluster's nodes and queues are slow to read, so the next cause has no figures."))
         return rough
 
-    async def _conclude(self, verdict: Verdict, logs: JobLogs) -> Outcome:
-        conclusion = Conclusion(
-            self._client, self._ref, self._rules, self._watch, self._nodes, logs, self._recorder, self._emit
-        )
+    async def _conclude(self, verdict: Verdict, conclusion: Conclusion) -> Outcome:
         # A failure's pods are about to be deleted, and a success's have printed their last.
         if not (verdict.succeeded or verdict.code in ("superseded", "job-gone")):
             await self._survey.finish(every_pod=False)
@@ -248,13 +331,14 @@ class Follower:
         fault = fault and replace(fault, code=code)
         if fault and self._cause and code.endswith("-timeout"):
             fault = fault.after_waiting_for(self._cause.code)
-        self._recorder.end(snapshot, code, None if verdict.succeeded else fault)
+        self._recorder.end(snapshot, code, None if verdict.succeeded else fault, verdict.gives_way_to)
         update, report = (
             self._update(snapshot, cause),
             safe_to_log(str(cause), self._secrets) if cause else "",
         )
         await self._recorder.save_end(snapshot.job, report)
-        self._emit(replace(update, final=True, succeeded=verdict.succeeded))
+        self._last_update = replace(update, final=True, succeeded=verdict.succeeded)
+        self._emit(self._last_update)
         return Outcome(
             succeeded=verdict.succeeded,
             code=code,

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from airflow_volcano.kinds.job import Job
+from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.roster import Member, Roster
 from airflow_volcano.lifecycle.history import Held, Submission
 
@@ -42,13 +44,9 @@ class HeldCounter:
             seconds[stay.role] += max((stay.end or until) - max(stay.start, since), 0)
             pods[stay.role] += stay.end is None and not ended_at
         total = defaultdict(float, self._earlier.up_to(self._unseen_until or since))
-        holding, accelerators = defaultdict[str, float](float), job.accelerators
-        for role in job.roles:
-            amounts = {"cpu": role.requests.get("cpu", 0), **accelerators.get(role.name, {})}
-            for name, amount in amounts.items():
-                total[name] += amount * seconds[role.name]
-                holding[name] += amount * pods[role.name]
-        return Held(_rounded(total), until, _rounded(holding))
+        for name, amount in _times(job, seconds).items():
+            total[name] += amount
+        return Held(_rounded(total), until, _rounded(_times(job, pods)))
 
     def _observe(self, job: Job, roster: Roster, now: float) -> None:
         placed = {member.pod.uid: member for member in roster.members.values() if member.pod.node}
@@ -78,6 +76,19 @@ class HeldCounter:
             for role in (job.roles if start else ())
             for _ in range(min(role.replicas, job.min_available) - seen[role.name])
         ]
+
+
+def holding_of(job: Job, pods: Sequence[Pod]) -> dict[str, float]:
+    return _rounded(_times(job, Counter(pod.role for pod in pods)))
+
+
+def _times(job: Job, by_role: Mapping[str, float]) -> dict[str, float]:
+    """The cores and accelerators of a pod of each role, times that role's factor."""
+    total, accelerators = defaultdict[str, float](float), job.accelerators
+    for role in job.roles:
+        for name, amount in {"cpu": role.requests.get("cpu", 0), **accelerators.get(role.name, {})}.items():
+            total[name] += amount * by_role.get(role.name, 0)
+    return total
 
 
 def _end(member: Member, now: float) -> float:

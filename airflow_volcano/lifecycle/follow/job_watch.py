@@ -18,7 +18,7 @@ from airflow_volcano.diagnosis.blame import stopped_pod
 from airflow_volcano.diagnosis.evidence import Event, PodGroup, Queue, Snapshot
 from airflow_volcano.errors import ForbiddenError, VolcanoError
 from airflow_volcano.kinds.job import Job, Tolerance
-from airflow_volcano.kinds.pods import Pod
+from airflow_volcano.kinds.pods import Container, Pod
 from airflow_volcano.kinds.roster import Member, Roster
 from airflow_volcano.lifecycle.jobs import last_change
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
@@ -65,6 +65,8 @@ class JobWatch(ExitStack):
         self.roster = Roster()
         self.seen = self.gone = False
         self.on_pod: Callable[[Job, Member], None] = lambda job, member: None
+        #: Gets each of the job's pods that changes, and whether it is gone. It may pass that on to `observe`.
+        self.take_pod: Callable[[Pod, bool], None] = self.observe
         self._client, self._ref, self._emit = client, ref, emit
         self._poll_interval, self._shared = poll_interval, shared
         self._group: PodGroup | None = None
@@ -142,7 +144,7 @@ class JobWatch(ExitStack):
         """Each kind has its own watch, so a job's end can arrive before the pod that explains it."""
         if not self._ref.pod_selector:
             return
-        missing = {member.pod.uid: member.pod for member in self.roster.members.values() if not member.gone}
+        missing = {m.pod.uid: m.pod.actual or m.pod for m in self.roster.members.values() if not m.gone}
         pages = self._client.pages(PODS, self._ref.namespace, labelSelector=self._ref.pod_selector)
         listed = [self.job.read_pod(raw) async for page in pages for raw in page["items"] or ()]
         # Deletions come last, as in a watch's own list.
@@ -151,7 +153,7 @@ class JobWatch(ExitStack):
             self._pod_changed(pod, False)
         # How those ended is known only to the watch, which is a moment behind.
         for _ in range(20):
-            latest = (self.roster.members[pod.name] for pod in missing.values())
+            latest = filter(None, (self.roster.members.get(pod.name) for pod in missing.values()))
             if not any(member.pod.uid in missing and not member.gone for member in latest):
                 return
             await asyncio.sleep(0.1)
@@ -190,6 +192,21 @@ class JobWatch(ExitStack):
                 untold.append(pod)
         if untold and not ended_the_job:
             await self._distrust(untold, events_were_read=events is not None)
+
+    async def recall_replaced_pods(self, present: Mapping[str, Pod]) -> None:
+        """The pods of a gang that has started, and that the roster lacks, were deleted while they ran."""
+        if not (missing := self.job.missing_pods(self.roster)):
+            return
+        events = await self._events_of(missing) or ()
+        running = Container("", running_since=self.job.created_at or 0)
+        for pod in missing:
+            successor = present.get(pod.name)
+            about = (each for each in events if each["involvedObject"]["name"] == pod.name)
+            own = [each for each in about if not (successor and _is_about(each, successor))]
+            member = stopped_pod(pod, own, self.job.created_at or 0)
+            gone_by = (successor and successor.created_at) or time.time()
+            stopped = member.pod if member else replace(pod, uid=pod.name, deleted_at=gone_by)
+            self._recall(Member(replace(stopped, phase="Unknown", containers=(running,)), "killed", 0))
 
     def _recall(self, member: Member) -> None:
         if (known := self.roster.members.get(member.pod.name)) and _vanished(known):
@@ -272,8 +289,11 @@ class JobWatch(ExitStack):
 
     def _pod_changed(self, pod: Pod, gone: bool) -> None:
         if self.job.owns(pod):
-            self.on_pod(self.job, self.roster.observe(pod, gone=gone))
-            self.wake()
+            self.take_pod(pod, gone)
+
+    def observe(self, pod: Pod, gone: bool) -> None:
+        self.on_pod(self.job, self.roster.observe(pod, gone=gone))
+        self.wake()
 
     def _group_changed(self, group: PodGroup, gone: bool) -> None:
         if not gone or (self._group and self._group.uid == group.uid):

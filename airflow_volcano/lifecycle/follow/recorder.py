@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
@@ -16,11 +18,21 @@ from airflow_volcano.diagnosis.cause import Fault
 from airflow_volcano.diagnosis.evidence import Snapshot
 from airflow_volcano.diagnosis.failure import fault_of
 from airflow_volcano.diagnosis.wording import duration
-from airflow_volcano.errors import ForbiddenError, VolcanoError
+from airflow_volcano.errors import ConflictError, ForbiddenError, VolcanoError
 from airflow_volcano.kinds.job import Job, Verdict
+from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.roster import Member, Roster
-from airflow_volcano.lifecycle.follow.held import HeldCounter
-from airflow_volcano.lifecycle.history import ANNOTATION, MOST_FAILED_PODS, JobRecord, Restart, Submission
+from airflow_volcano.lifecycle.follow.held import HeldCounter, holding_of
+from airflow_volcano.lifecycle.history import (
+    ANNOTATION,
+    MOST_FAILED_PODS,
+    Held,
+    JobRecord,
+    Restart,
+    RoundStart,
+    Submission,
+    last_faulted,
+)
 from airflow_volcano.lifecycle.jobs import annotate
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Rules, RunsAgain, warning
 from airflow_volcano.telemetry.use import UseTotals
@@ -28,17 +40,40 @@ from airflow_volcano.timeouts import within
 
 #: Annotations may hold 256 KiB in all, and a log position takes up to 180 kB of that.
 MOST_RESTARTS, MOST_NODES, LONGEST_REPORT = 50, 256, 8000
+#: How long a write is tried that the next round depends on.
+ROUND_SECONDS = 60
+_OF_THE_JOB = ("name", "uid", "avoided", "requests", "queue", "alternative", "memory")
+
+
+class Overtaken(Exception):
+    """Following goes on from this later record of the job: a new round's, or another follower's."""
+
+    def __init__(self, record: JobRecord) -> None:
+        self.record = record
+
+
+def first_entry(ref: JobRef, job: Job, rules: Rules) -> Submission:
+    return Submission(
+        ref.name,
+        ref.uid,
+        job.created_at,
+        avoided=rules.avoided,
+        queue=job.queue if job.roles else "",
+        alternative=rules.alternative,
+        memory=rules.memory,
+    )
 
 
 class Recorder:
     """One job's `Submission`, from what the job's record says and from what is seen now."""
 
-    def __init__(self, client: Client, ref: JobRef, rules: Rules, job: Job, emit: Emit) -> None:
+    def __init__(
+        self, client: Client, ref: JobRef, rules: Rules, job: Job, record: JobRecord, emit: Emit
+    ) -> None:
+        """The history in `rules` includes the job's earlier rounds."""
         self._client, self._ref, self._rules, self._emit = client, ref, rules, emit
-        self.record = JobRecord.read(job)
-        self.submission = self.record.submission or Submission(
-            ref.name, ref.uid, job.created_at, avoided=rules.avoided
-        )
+        self.record, self._has_rounds, self._checked = record, bool(job.rounds), ""
+        self.submission = record.submission or first_entry(ref, job, rules)
         self._held = HeldCounter(self.submission)
         self._unexplained = self._refused = False
         self._failed_at = 0.0
@@ -61,12 +96,8 @@ class Recorder:
             requests=before.requests or _requests(job),
             held=self._held.count(job, roster, snapshot.now),
         )
-        if (
-            running
-            and not before.running_at
-            and self._rules.history
-            and (fault := self._rules.history[-1].fault)
-        ):
+        faulted = last_faulted(self._rules.history) if running and not before.running_at else None
+        if running and faulted and (fault := faulted.fault):
             down = max(running - (fault.at or running), 0)
             self._emit(
                 RunsAgain(f"The gang runs again, {duration(down)} after the fault.", down_seconds=down)
@@ -85,7 +116,7 @@ class Recorder:
     def note_use(self, use: UseTotals | None) -> None:
         self.submission = replace(self.submission, use=use)
 
-    def end(self, snapshot: Snapshot, code: str, fault: Fault | None) -> None:
+    def end(self, snapshot: Snapshot, code: str, fault: Fault | None, gave_way_to: int | None = None) -> None:
         self.update(snapshot)
         pods = [member.pod for member in snapshot.roster.members.values()]
         ended = max((pod.finished_at or 0 for pod in pods), default=0)
@@ -111,10 +142,14 @@ class Recorder:
             failed_pods=failed,
             code=code,
             fault=fault,
+            gave_way_to=gave_way_to,
         )
 
-    async def save(self, job: Job, verdict: Verdict | None = None, culprit: Member | None = None) -> None:
-        """Writes only what the cluster may forget, so a job that simply runs to its end costs no request."""
+    async def save(self, job: Job, verdict: Verdict | None = None, culprit: Member | None = None) -> bool:
+        """Writes only what the cluster may forget, so a job that simply runs to its end costs no request.
+
+        Tells whether that is on the job now.
+        """
         record = self.record = replace(
             self.record,
             submission=self.submission,
@@ -126,18 +161,74 @@ class Recorder:
         forgets = forgets or bool(self._rules.history)
         essence = self._essence(record)
         if not (self._may_save and essence != self._saved and (forgets or essence[1:] != self._saved[1:])):
-            return
+            return self._may_save
         if self._refused and not verdict and time.time() < self._failed_at + ASK_AGAIN_SECONDS:
-            return
+            return False
+        # What the runners are told rests on a verdict, so that is worth waiting for.
+        return await self._write(record, ROUND_SECONDS if verdict and self._has_rounds else 5)
+
+    def check(self, job: Job) -> None:
+        """Raises `Overtaken`."""
+        if self._has_rounds and (text := job.annotations.get(ANNOTATION, "")) != self._checked:
+            self._checked = text
+            if (stored := JobRecord.read(job)).stage > self.record.stage:
+                raise Overtaken(stored)
+
+    async def next_round(self, start: RoundStart) -> bool:
+        """Once this one has ended. `record` is then the next round's, for a recorder of its own."""
+        ended = self.submission
+        at, same = ended.ended_at or 0, {name: getattr(ended, name) for name in _OF_THE_JOB}
+        entry = Submission(submitted_at=at, started_at=at, held=Held(until=at), round=ended.round + 1, **same)
+        return await self._commit(
+            JobRecord(entry, rounds=(*self.record.rounds, replace(ended, nodes=())), start=start)
+        )
+
+    async def begin_round(self, start: RoundStart) -> bool:
+        return await self._commit(replace(self.record, submission=self.submission, start=start))
+
+    async def hold(self, job: Job, pods: Sequence[Pod], until: float) -> None:
+        """The round goes on, with these pods, until `end_hold`."""
+        if not self.record.held_until:
+            entry = self.submission
+            held = replace(entry.held or Held(), until=entry.ended_at or 0, holding=holding_of(job, pods))
+            self.submission = replace(entry, held=held, ended_at=None)
+            self.record = replace(self.record, submission=self.submission, held_until=until)
+            await self._write(self.record, ROUND_SECONDS)
+
+    def end_hold(self, at: float) -> None:
+        since = self.submission.held.until if self.submission.held else at
+        self.submission = replace(self.submission, ended_at=at, hold_seconds=round(max(at - since, 0), 1))
+
+    async def _commit(self, record: JobRecord) -> bool:
+        if is_written := await self._write(record, ROUND_SECONDS):
+            self.record = record
+        return is_written
+
+    async def _write(self, record: JobRecord, patience: float) -> bool:
         text = msgspec.json.encode(record).decode()
         try:
-            if await within(5, annotate(self._client, self._ref, {ANNOTATION: text})):
-                self._saved = essence
+            if await within(patience, self._annotate(text)):
+                self._saved = self._essence(record)
+                return True
         except (VolcanoError, asyncio.TimeoutError) as error:
             if not self._failed_at:
                 why = str(error) or "The API server is slow to answer."
                 self._emit(warning(f"If the triggerer restarts now, it will not know this job's past. {why}"))
             self._failed_at, self._refused = time.time(), isinstance(error, ForbiddenError)
+        return False
+
+    async def _annotate(self, text: str) -> bool:
+        """Two followers may hold one job for a while. The one that is behind must not undo a round."""
+        client, ref = self._client, self._ref
+        if not self._has_rounds:
+            return await annotate(client, ref, {ANNOTATION: text})
+        while (raw := await client.get(ref.resource, ref.namespace, ref.name)) and raw["metadata"][
+            "uid"
+        ] == ref.uid:
+            self.check(ref.workload.of(raw))
+            with suppress(ConflictError):
+                return await annotate(client, ref, {ANNOTATION: text}, raw["metadata"]["resourceVersion"])
+        return False
 
     async def save_end(self, job: Job, report: str) -> None:
         """Only a job that may be replaced waits long enough for another follower to come."""
@@ -224,4 +315,4 @@ def _without_output(member: Member | None) -> Member | None:
         replace(c, exit=c.exit and replace(c.exit, message=""), previous_exit=None, waiting_message="")
         for c in member.pod.containers
     )
-    return replace(member, pod=replace(member.pod, containers=tuple(containers)))
+    return replace(member, pod=replace(member.pod, containers=tuple(containers), actual=None))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -22,7 +23,7 @@ from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.roster import Roster
 from airflow_volcano.lifecycle.logs.lines import readable
 from airflow_volcano.lifecycle.records import Emit, Rules, warning
-from airflow_volcano.runtime.frames import PREFIX, USE
+from airflow_volcano.runtime.frames import PREFIX, ROUND, USE
 from airflow_volcano.runtime.measure import USUAL_PAUSE
 from airflow_volcano.timeouts import within
 
@@ -30,7 +31,7 @@ MOST_PODS_LISTED = 16
 RETRY_SECONDS = 15
 READ_SECONDS = 60
 #: The runner's samples are no sign of progress, and fill a silent pod's log. A young pod has more.
-_SAMPLE = f"{PREFIX}{USE} ".encode()
+_RUNNERS_OWN = re.compile(f"{PREFIX}({USE}|{ROUND}) ".encode())
 _EARLY_SAMPLES, MOST_LINES = 50, 1000
 
 
@@ -154,7 +155,7 @@ async def _last_match(log: ContainerLog, text: bytes, **query: str) -> tuple[flo
         nonlocal found
         for line in reversed(lines.split(b"\n")) if text in lines else ():
             said = line[len(stamp := stamp_of(line)) :]
-            if stamp and text in said and _SAMPLE not in said:
+            if stamp and text in said and not _RUNNERS_OWN.search(said):
                 found = time_of(line), line
                 return
             # A line that grows without end, such as a bar, has its timestamp only on its first piece.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import re
 import time
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from airflow_volcano.diagnosis.wording import duration, verbatim
 from airflow_volcano.kinds.job import Job
 from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.lifecycle.follow.job_watch import JobWatch
+from airflow_volcano.lifecycle.history import JobRecord
 from airflow_volcano.lifecycle.logs.checkpoint import TELEMETRY, Checkpoint
 from airflow_volcano.lifecycle.logs.lines import safe_to_log
 from airflow_volcano.lifecycle.polling import Turns
@@ -50,12 +52,27 @@ class TelemetryWatch:
     """Nothing here can fail a job."""
 
     def __init__(
-        self, watch: JobWatch, rules: Rules, checkpoint: Checkpoint, secrets: list[str], emit: Emit
+        self,
+        watch: JobWatch,
+        rules: Rules,
+        checkpoint: Checkpoint,
+        stored: JobRecord,
+        secrets: list[str],
+        emit: Emit,
     ) -> None:
         self._watch, self._checkpoint, self._secrets, self._emit = watch, checkpoint, secrets, emit
         self._alert_after = rules.alert_after
         self._pattern = re.compile(rules.progress_pattern) if rules.progress_pattern else None
-        self.record = checkpoint.telemetry = checkpoint.telemetry or _first_record(watch.job, rules)
+        record, number, start = (
+            checkpoint.telemetry or _first_record(watch.job, rules),
+            len(stored.rounds),
+            stored.start,
+        )
+        if record.round != number:
+            record = record.for_next_job(watch.job.uid, number)
+        self.record = checkpoint.telemetry = record
+        #: Lines up to this time are an earlier round's.
+        self._since = 0 if start is None else start.quiet_at if start.began_at else math.inf
         #: By the pod's name.
         self.pods: dict[str, PodUse] = {}
         self._read_before = self.record.reported_at
@@ -109,7 +126,7 @@ class TelemetryWatch:
         except ValueError:
             return
         at = time_of(lines[(start := lines.rfind(b"\n", 0, place) + 1) : start + 40])
-        if not at or run in use.settled_runs or (old and at <= old.at):
+        if at <= self._since or run in use.settled_runs or (old and at <= old.at):
             return
         if old and old.run != run:
             use.replace_run(old)
@@ -153,7 +170,7 @@ class TelemetryWatch:
         if not (marks or self._pattern):
             return
         for at, report in self._reports(lines, marks):
-            if at > after and self._heeds(pod, run, report, is_trusted=is_trusted):
+            if at > max(after, self._since) and self._heeds(pod, run, report, is_trusted=is_trusted):
                 record.reported_at = max(record.reported_at, at)
                 before = record.steps.run.step
                 record.chart.add_metrics(at, record.steps.add(self._masked(report), at))

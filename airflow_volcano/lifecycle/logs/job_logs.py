@@ -24,14 +24,14 @@ from airflow_volcano.kinds.roster import Member, Roster
 from airflow_volcano.lifecycle.jobs import read_job
 from airflow_volcano.lifecycle.logs.checkpoint import LOG_POSITION, Checkpoint
 from airflow_volcano.lifecycle.logs.last_lines import LastLines
-from airflow_volcano.lifecycle.logs.lines import readable
+from airflow_volcano.lifecycle.logs.lines import of_latest_round, readable
 from airflow_volcano.lifecycle.logs.pacing import Pacer
 from airflow_volcano.lifecycle.logs.position import LogPosition, UnreadLogs
 from airflow_volcano.lifecycle.logs.tail import Position, Tail
 from airflow_volcano.lifecycle.logs.task_log import TaskLog
 from airflow_volcano.lifecycle.polling import rounds
 from airflow_volcano.lifecycle.records import Emit, JobRef, Lines, Note, Rules, warning
-from airflow_volcano.runtime.frames import PREFIX
+from airflow_volcano.runtime.frames import PREFIX, ROUND_BEGINS
 from airflow_volcano.timeouts import within
 
 #: How long the logs of a job that has ended may give nothing before they are given up.
@@ -41,7 +41,7 @@ HAND_OVER_SECONDS, SKIP_SECONDS = 2, 10
 #: And for one that writes the file itself. Airflow gives up on a trigger 60 s after `execution_timeout`.
 WRITE_SECONDS = 30
 
-_FRAME = PREFIX.encode()
+_FRAME, _ROUND_BEGINS = PREFIX.encode(), ROUND_BEGINS.encode()
 _log = logging.getLogger(__name__)
 
 
@@ -106,6 +106,9 @@ class JobLogs:
     def _position(self) -> LogPosition:
         return self.checkpoint.logged
 
+    def next_round(self) -> None:
+        self.last_lines = self.last_lines.afresh()
+
     def begin(self, job: Job, roster: Roster) -> None:
         for member in roster.members.values():
             self.notice(job, member)
@@ -127,7 +130,7 @@ class JobLogs:
             )
 
     def notice(self, job: Job, member: Member) -> None:
-        pod = member.pod
+        pod = member.pod.actual or member.pod
         if not self._taken_over:
             self.last_lines.notice(member, failure_is_fatal=not self._rules.tolerance.allow_failed_pods)
         if not (self._on and (self._taken_over or self._wanted(job, member))):
@@ -202,7 +205,11 @@ class JobLogs:
         if not (raw and self._on):
             return
         text = readable(raw, self._secrets)
-        self.last_lines.keep(tail.position.uid, tail.log.container, tail.position.restarts, text)
+        latest = text
+        if _ROUND_BEGINS in raw:
+            self.last_lines.forget(tail.position.uid, tail.log.container)
+            latest = readable(of_latest_round(raw), self._secrets) if of_latest_round(raw) else ""
+        self.last_lines.keep(tail.position.uid, tail.log.container, tail.position.restarts, latest)
         if self._pacer.skipping:
             tail.skipped_lines += text.count("\n")
         elif text:

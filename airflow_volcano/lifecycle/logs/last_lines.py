@@ -13,7 +13,7 @@ from airflow_volcano.cluster.logs import ContainerLog, stream_slot
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.kinds.pods import Container, Pod
 from airflow_volcano.kinds.roster import Member
-from airflow_volcano.lifecycle.logs.lines import readable
+from airflow_volcano.lifecycle.logs.lines import of_latest_round, readable
 from airflow_volcano.timeouts import within
 
 #: Enough to reach one rank's traceback behind those of seven others, and their launcher's summary.
@@ -50,6 +50,11 @@ class LastLines:
         self._followed: dict[tuple[str, str], tuple[int, bytearray]] = {}
         self._listening = self._concluding = False
         self._timer: asyncio.TimerHandle | None = None
+
+    def afresh(self) -> LastLines:
+        """For the job's next round."""
+        self.close()
+        return LastLines(self._client, self._namespace, self._secrets)
 
     def keep(self, uid: str, container: str, run: int, text: str) -> None:
         """Take note of lines that the task has followed."""
@@ -173,7 +178,7 @@ class LastLines:
 
     def _text(self, raw: bytes) -> str:
         # A line that lost its start may hold the rest of a secret, which masking would not know.
-        whole = raw.partition(b"\n")[2] if len(raw) >= MOST_BYTES else raw
+        whole = of_latest_round(raw.partition(b"\n")[2] if len(raw) >= MOST_BYTES else raw)
         return readable(whole, self._secrets or (), stamped=False) if whole else ""
 
     def _log(self, pod: Pod, container: Container) -> ContainerLog:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from airflow_volcano.runtime.frames import PREFIX, STATUS, USE
+from airflow_volcano.runtime.frames import PREFIX, ROUND_BEGINS, WITH_JSON
 
 MASK = "***"
 
 _STAMP = re.compile(r"\n[0-9]{4}-[0-9][0-9]-[0-9][0-9]T[!-~]+ ?")
 # A frame may follow a line that was left unfinished. There, only its tag and its payload tell it from text.
 _FRAME = re.compile(
-    rf"\n{PREFIX}.*|{PREFIX}(?:{USE}|{STATUS}) \{{.*"
+    rf"\n{PREFIX}.*|{WITH_JSON}.*"
     rf"|{PREFIX}[0-9a-f]{{8}} (?:[\w+/=]{{64,}}|(?:[\w+/=]{{4}})+\r?$)",
     re.ASCII | re.MULTILINE,
 )
@@ -41,6 +41,12 @@ def readable(raw: bytes, secrets: Collection[str] = (), *, stamped: bool = True)
     if not text.isascii():
         text = re.sub("[\x85\u2028\u2029]", " ", text)
     return safe_to_log(text, secrets)
+
+
+def of_latest_round(raw: bytes) -> bytes:
+    """A gang that starts again in place goes on in the same log. Its earlier errors explain nothing."""
+    _, begins, rest = raw.rpartition(ROUND_BEGINS.encode())
+    return rest.partition(b"\n")[2] if begins else raw
 
 
 def safe_to_log(text: str, secrets: Collection[str] = ()) -> str:

@@ -14,7 +14,7 @@ from airflow_volcano.errors import VolcanoError
 from airflow_volcano.lifecycle.cleanup import bring_to_rest
 from airflow_volcano.lifecycle.follow.follower import Follower
 from airflow_volcano.lifecycle.records import AlertDue, Emit, JobRef, Outcome, Rules, warning
-from airflow_volcano.lifecycle.run.recovery import Finish, Resubmit, decide
+from airflow_volcano.lifecycle.recovery import Finish, Resubmit, decide
 
 #: After an attempt that lasted this long, an error is a new one.
 HEALTHY_SECONDS = 240

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from contextlib import suppress
 
-from airflow_volcano.cluster.client import Obj
+from airflow_volcano.cluster.client import Client, Obj
 from airflow_volcano.cluster.resources import CLAIMS, Resource
 from airflow_volcano.cluster.shared import SharedClient
 from airflow_volcano.diagnosis import avoidance
@@ -16,8 +16,8 @@ from airflow_volcano.lifecycle.cleanup import delete_job, remove
 from airflow_volcano.lifecycle.follow.cluster_state import read_cluster_state
 from airflow_volcano.lifecycle.jobs import superseded
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Rules, warning
+from airflow_volcano.lifecycle.recovery import allowed_again
 from airflow_volcano.lifecycle.run.companions import set_owner
-from airflow_volcano.lifecycle.run.recovery import allowed_again
 from airflow_volcano.lifecycle.run.submit import Submitter
 from airflow_volcano.spec.bundle import OWNED, Bundle
 from airflow_volcano.spec.identity import SpecMatch
@@ -27,9 +27,11 @@ from airflow_volcano.spec.pods.node_rules import avoid_nodes
 class Replacer(Submitter):
     """Submits the job of a recovery. Between the two jobs, what they share has no owner."""
 
-    def __init__(self, client: SharedClient, bundle: Bundle, rules: Rules, emit: Emit, old: JobRef) -> None:
-        lost = {node for each in rules.history if each.fault for node in each.fault.lost_nodes}
-        super().__init__(client, bundle, rules.tolerance, emit, lost)
+    def __init__(
+        self, client: SharedClient, bundle: Bundle, rules: Rules, emit: Emit, old: JobRef | None
+    ) -> None:
+        """`old` is None if it was in another cluster or namespace, and has been removed."""
+        super().__init__(client, bundle, rules.tolerance, emit, _lost_nodes(rules))
         self.avoided = rules.avoided
         self._shared, self._rules, self._old = client, rules, old
         self._unowned: list[Obj] = []
@@ -37,11 +39,9 @@ class Replacer(Submitter):
     async def run(self) -> JobRef:
         try:
             await self._avoid_bad_nodes()
-            await self._take_from_old_job()
-            try:
-                await remove(self._client, self._old, self._lost_nodes, self._emit)
-            except StuckError as error:
-                self._emit(warning(f"The new job does not wait for job {self._old}. {error}"))
+            if self._old:
+                await self._take_from_old_job(self._old)
+                await remove_replaced(self._client, self._old, self._rules, self._emit)
             ref = await super().run()
             for obj in self._unowned:
                 await set_owner(self._client, obj, ref)
@@ -52,7 +52,8 @@ class Replacer(Submitter):
         return ref
 
     async def withdraw(self) -> None:
-        await asyncio.gather(super().withdraw(), delete_job(self._client, self._old), self._delete_unowned())
+        old = [delete_job(self._client, self._old)] if self._old else []
+        await asyncio.gather(super().withdraw(), *old, self._delete_unowned())
 
     async def _delete_unowned(self, *, keep_claims: bool = False) -> None:
         for obj in self._unowned:
@@ -83,34 +84,43 @@ class Replacer(Submitter):
             for position, template in enumerate(self._kind.pod_templates(bundle.job)):
                 avoid_nodes(template, self.avoided, bundle.inherited[position] if bundle.inherited else {})
 
-    async def _take_from_old_job(self) -> None:
+    async def _take_from_old_job(self, old: JobRef) -> None:
         """Kubernetes would delete these with the job that owns them."""
-        client, old = self._client, self._old
-        raw = await client.get(old.resource, old.namespace, old.name)
+        raw = await self._client.get(old.resource, old.namespace, old.name)
         if raw is None or raw["metadata"]["uid"] != old.uid:
             self._emit(warning(f"Job {old} is gone already. A claim that was made for it went with it."))
             return
         if superseded(old.workload.of(raw), self._rules):
             raise VolcanoError(f"A later try of this task has taken job {old} over.")
-        if SpecMatch.of(annotations_of(raw), self._annotations) is SpecMatch.DIFFERENT:
+        is_same_choice = old.workload.of(raw).fallback == self._rules.alternative
+        if is_same_choice and SpecMatch.of(annotations_of(raw), self._annotations) is SpecMatch.DIFFERENT:
             self._emit(
                 warning("The task's arguments have changed since its last job. The new job has today's.")
             )
         for name in self._kind.reuse_claims(self._bundle.job, raw):
-            await self._disown(CLAIMS, name)
+            await self._disown(CLAIMS, name, old)
         for obj in (obj for obj in self._bundle.companions if obj["kind"] in OWNED):
             # Without the right to change it, it is made again from the manifest.
             with suppress(ForbiddenError):
-                await self._disown(Resource.of(obj), obj["metadata"]["name"])
+                await self._disown(Resource.of(obj), obj["metadata"]["name"], old)
 
-    async def _disown(self, resource: Resource, name: str) -> None:
+    async def _disown(self, resource: Resource, name: str, old: JobRef) -> None:
         obj = await self._client.get(resource, self._namespace, name)
-        if obj and any(
-            owner["uid"] == self._old.uid for owner in obj["metadata"].get("ownerReferences") or ()
-        ):
+        if obj and any(owner["uid"] == old.uid for owner in obj["metadata"].get("ownerReferences") or ()):
             self._unowned.append(obj)
             try:
                 await set_owner(self._client, obj, None)
             except ForbiddenError:
                 self._unowned.pop()
                 raise
+
+
+async def remove_replaced(client: Client, old: JobRef, rules: Rules, emit: Emit) -> None:
+    try:
+        await remove(client, old, _lost_nodes(rules), emit)
+    except StuckError as error:
+        emit(warning(f"The new job does not wait for job {old}. {error}"))
+
+
+def _lost_nodes(rules: Rules) -> set[str]:
+    return {node for each in rules.history if each.fault for node in each.fault.lost_nodes}

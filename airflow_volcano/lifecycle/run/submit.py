@@ -23,7 +23,7 @@ from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.registry import kind_named
 from airflow_volcano.lifecycle.cleanup import awaited, delete_job, overdue, remove
 from airflow_volcano.lifecycle.history import JobRecord
-from airflow_volcano.lifecycle.jobs import ADOPTED_BY, annotate, read_roster
+from airflow_volcano.lifecycle.jobs import ADOPTED_BY, annotate, read_job, read_roster
 from airflow_volcano.lifecycle.polling import rounds
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
 from airflow_volcano.lifecycle.run import companions, sizing
@@ -142,7 +142,13 @@ class Submitter:
         later = theirs is not None and theirs.try_number > self._identity.try_number
         return later and (job.created_at or 0) + 1 > self._began
 
-    async def _settle_with_earlier_tries(self) -> JobRef | None:
+    async def earlier_job(self) -> Job | None:
+        """The job that `run` would adopt. Any other of an earlier try is removed."""
+        if (ref := await self._settle_with_earlier_tries(adopt=False)) is None:
+            await self._wait_for_old_pods()
+        return await read_job(self._client, ref) if ref else None
+
+    async def _settle_with_earlier_tries(self, *, adopt: bool = True) -> JobRef | None:
         adopted = None
         for ref, job in await self._tries():
             if self._is_later(job):
@@ -155,6 +161,8 @@ class Submitter:
                     self._emit(warning(f"Job {ref} is slow to go. {error}"))
                 continue
             adopted = ref
+            if not adopt:
+                continue
             where = f"from an earlier try, on {await self._client.title()}"
             self._emit(Note(f"Adopted job {ref} (uid {ref.uid}) {where}. It is {job.phase}."))
             if text := _NOT_THE_SAME.get(SpecMatch.of(job.annotations, self._annotations)):

@@ -52,7 +52,9 @@ class RunningPod:
 
     def update(self, pod: Json | None) -> None:
         """Take note of the pod's new state in the API, or that it is gone."""
-        self.pod = pod or self.pod
+        before, self.pod = self.pod, pod or self.pod
+        if any(dig(before, "metadata", n) != dig(self.pod, "metadata", n) for n in ("labels", "annotations")):
+            self._refresh_volumes()
         for each in containers(self.pod["spec"]):
             self.containers[each["name"]].use_image(each.get("image", ""))
         if not pod:
@@ -75,6 +77,11 @@ class RunningPod:
         pod = self.pod | {"status": self._fixed_status}
         return await launch.prepare(self._api, self.machine, pod, spec, self._volumes, root)
 
+    def _refresh_volumes(self) -> None:
+        for volume in self.pod["spec"].get("volumes") or []:
+            if "downwardAPI" in volume and volume["name"] in self._volumes and not self._ended:
+                volumes.refresh(self.pod, volume, self._volumes[volume["name"]])
+
     def _stop(self, grace: float) -> None:
         if self._ended or (self._stopping.is_set() and grace >= self._grace):
             return
@@ -95,6 +102,7 @@ class RunningPod:
             asyncio.get_running_loop().call_later(deadline, self._time_out)
         self.changed()
         await self._mount()
+        self._refresh_volumes()
         policy = self.pod["spec"].get("restartPolicy") or "Always"
         sidecars = []
         for container in self._inits:

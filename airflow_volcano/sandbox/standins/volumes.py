@@ -69,8 +69,7 @@ async def provide(api: Api, machine: Machine, pod: Json, volume: Json, directory
     sources = dig(volume, "projected", "sources") or [volume]
     # A real API server adds the service account's volume, whose ConfigMap nobody here publishes.
     for source in [] if volume["name"].startswith("kube-api-access") else sources:
-        for item in dig(source, "downwardAPI", "items") or []:
-            files[item["path"]] = read_field(pod, pod["spec"]["containers"][0], item).encode()
+        files |= _fields(pod, source)
         for kind in source.keys() & {"secret", "configMap"}:
             data = await read_data(api, pod, kind.lower(), source[kind])
             for item in source[kind].get("items") or [{"key": entry, "path": entry} for entry in data]:
@@ -87,6 +86,16 @@ async def provide(api: Api, machine: Machine, pod: Json, volume: Json, directory
     return directory
 
 
+def refresh(pod: Json, volume: Json, directory: Path) -> None:
+    """A downward API volume follows the pod's labels and annotations."""
+    _write(directory, _fields(pod, volume), dig(volume, "downwardAPI", "defaultMode") or 0o644)
+
+
+def _fields(pod: Json, source: Json) -> dict[str, bytes]:
+    items = dig(source, "downwardAPI", "items") or []
+    return {item["path"]: read_field(pod, pod["spec"]["containers"][0], item).encode() for item in items}
+
+
 def inside(directory: Path, relative: str) -> Path:
     if Path(relative).is_absolute() or ".." in Path(relative).parts:
         raise ConfigError(f"{relative!r} must be a relative path without '..'")
@@ -98,5 +107,6 @@ def _write(directory: Path, files: dict[str, bytes], mode: int) -> None:
     for name, content in files.items():
         file = inside(directory, name)
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content)
-        file.chmod(mode)
+        (draft := file.with_name(f"..{file.name}")).write_bytes(content)
+        draft.chmod(mode)
+        draft.replace(file)

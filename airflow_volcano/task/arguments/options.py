@@ -7,9 +7,12 @@ import math
 import re
 import sys
 from collections.abc import Container, Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from airflow_volcano.errors import SpecError
+from airflow_volcano.spec.quantities import parse_quantity
 from airflow_volcano.spec.quoting import quoted
 
 CHOICES = {
@@ -17,9 +20,10 @@ CHOICES = {
     "on_kill_action": ("delete_job", "keep_job"),
     "on_abort": ("fail", "wait"),
 }
-_INTERVALS = ("poll_interval", "alert_after_seconds")
+_INTERVALS = ("poll_interval", "alert_after_seconds", "fallback_after_seconds")
 #: These may be None.
 _TIMEOUTS = ("schedule_timeout_seconds", "startup_timeout_seconds", "stall_timeout_seconds")
+LONGEST_HOLD = 7 * 24 * 3600
 #: KubernetesPodOperator's words, so that one `default_args` serves both. A kept job holds no live pod.
 _POD_ACTIONS = {
     "delete_pod": "delete_job",
@@ -87,9 +91,25 @@ def _problems(operator: Any) -> Iterator[str]:
         yield "progress_text has no effect without stall_timeout_seconds. Set both, or neither."
     if not isinstance(operator.runner, bool | None):
         yield f"runner is {quoted(operator.runner)}, but must be True, False or None."
+    yield from _recovery_problems(operator)
     yield from _callback_problems(operator.on_event_callback)
     if operator.progress_pattern is not None:
         yield from _pattern_problems(operator.progress_pattern)
+
+
+def _recovery_problems(operator: Any) -> Iterator[str]:
+    if (hold := operator.hold_on_failure_seconds) is not None:
+        if type(hold) not in (int, float) or not 0 < hold <= LONGEST_HOLD:
+            yield f"hold_on_failure_seconds is {quoted(hold)}, but must be above 0, and at most a week."
+        if operator.runner is False:
+            yield "hold_on_failure_seconds needs the runner, which keeps the pods alive. Remove runner=False."
+    if (memory := operator.max_memory) is not None:
+        with suppress(SpecError):
+            memory = parse_quantity(memory)
+        if not (isinstance(memory, Decimal) and memory >= 2**20):
+            yield f'max_memory is {quoted(operator.max_memory)}, but must be a quantity such as "64Gi".'
+        if operator.max_recoveries == 0:
+            yield "max_memory has no effect with max_recoveries=0, since more memory spends a recovery."
 
 
 def _pattern_problems(pattern: Any) -> Iterator[str]:

@@ -2,7 +2,7 @@ const REFRESH_MS = { now: 5000, history: 60000 };
 const FIRST_ROWS = 25;
 const VIEWS = { now: "Now", history: "History" };
 const PERIODS = { 1: "24 hours", 7: "7 days", 30: "30 days", 90: "90 days" };
-const GROUPINGS = { dag: "By DAG", task: "By task", queue: "By queue", owner: "By owner", tag: "By tag", node: "Nodes to repair" };
+const GROUPINGS = { dag: "By DAG", task: "By task", queue: "By queue", owner: "By owner", tag: "By tag", fallback: "By fallback", node: "Nodes to repair" };
 const STATUSES = { trouble: "Trouble", blocked: "Can't start", recovering: "Recovering", waiting: "Waiting", submitted: "Submitted", starting: "Starting", running: "Running", ending: "Ending" };
 const REFUSALS = { 403: "You need the right to read task instances." };
 
@@ -157,6 +157,7 @@ const NAMES = {
   dag: ["DAG", (row) => link(`/dags/${encodeURIComponent(row.name)}`, row.name)],
   task: ["Task", (row) => link(`/dags/${row.name.split("/").map(encodeURIComponent).join("/tasks/")}`, row.name)],
   queue: ["Queue", (row) => row.name],
+  fallback: ["Task and alternative", (row) => row.name],
   owner: ["Owner", (row) => row.name],
   tag: ["Tag", (row) => row.name],
 };

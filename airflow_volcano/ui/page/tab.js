@@ -99,7 +99,7 @@ function headline(job) {
   if (job.live) return ["running", job.phase || "Submitted"];
   if (job.succeeded) return ["succeeded", "Succeeded"];
   if (!job.judged) return ["stopped", "Stopped", "The task ended before its job had succeeded or failed. The task's log says whether the job was removed."];
-  if (job.goesOn) return ["warning", "Job ended", "This job has ended, but the task has not. If the task can recover, a new job follows."];
+  if (job.goesOn) return ["warning", "Job ended", "This job has ended, but the task has not. If the task can recover, the gang runs again. If it holds its pods, the log says for how long."];
   return ["failed", "Failed"];
 }
 
@@ -117,6 +117,7 @@ function renderFigures(job) {
   const down = job.history.reduce((sum, row) => sum + since(job, row.still_down && row.at), totals.down_seconds);
   const figures = {
     Queue: job.queue,
+    Fallback: job.history.at(-1)?.fallback && count(job.history.at(-1).fallback),
     "Jobs ahead": job.live && job.place && `${job.place.ahead ? count(job.place.ahead) : "none"} (estimate)`,
     Pods: job.min_available < job.size ? `${count(job.size)}, at least ${count(job.min_available)}` : count(job.size),
     "Queue wait": duration(totals.queue_wait_seconds + since(job, totals.waiting_since)),
@@ -151,7 +152,7 @@ function renderCause({ cause, succeeded, judged, live, goesOn, pods, size }) {
 function renderHistory(job) {
   $("history").hidden = job.history.length < 2;
   const outcome = (row) => {
-    if (row.code) return [dot(row.code === "completed" ? "succeeded" : "failed"), row.code, row.exit_code && muted(`exit ${row.exit_code}`)];
+    if (row.code) return [dot({ completed: "succeeded", withdrawn: "stopped" }[row.code] ?? "failed"), row.code, row.exit_code && muted(`exit ${row.exit_code}`)];
     if (row.restart) return [dot("stopped"), "cause unknown"];
     return job.live ? [dot(job.waiting ? "queued" : "running"), job.waiting ? "waiting" : "running"] : [dot("stopped"), "stopped"];
   };
@@ -160,7 +161,7 @@ function renderHistory(job) {
     el(
       "tr",
       null,
-      el("td", { title: row.name }, `Job ${row.job}`, row.restart && muted(`↻ restart ${row.restart}`)),
+      el("td", { title: row.name }, `Job ${row.job}`, row.restart && muted(`↻ restart ${row.restart}`), row.round && muted(`↻ in place ${row.round}`), row.fallback && muted(`fallback ${row.fallback}`)),
       el("td", null, ...outcome(row)),
       el("td", { title: row.pod ?? "" }, row.pod ? withoutPrefix(row.pod, row.name) : "–"),
       el("td", { title: row.node ?? "" }, row.node || "–"),

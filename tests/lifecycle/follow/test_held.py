@@ -19,7 +19,7 @@ def test_a_pod_without_a_node_or_that_has_ended_holds_nothing():
     held = count(HeldCounter(NEW), scene, 20)
     assert held == count(HeldCounter(NEW), scene, 30), "time alone must not cause a write"
     killed = Submission("train", "job", started_at=START + 1, ended_at=START + 41, held=held)
-    usage = _job_usage(killed, None, cut_short=True)
+    usage = _job_usage(killed, None, "", cut_short=True)
     assert (usage.accelerator_seconds, usage.gpus) == ({NPU: 8 * (10 + 30)}, 8)
 
 

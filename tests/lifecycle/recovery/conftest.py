@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from airflow_volcano.sandbox import Sandbox
+from tests.lifecycle.recovery.gang import Steered
 from tests.rig.cluster import Cluster
 
 
@@ -34,3 +35,8 @@ def second_pod(cluster, namespace):
         return pod["metadata"]["name"], pod["spec"]["nodeName"]
 
     return second_pod
+
+
+@pytest.fixture
+def gang(tmp_path, cluster, namespace):
+    return Steered(tmp_path, cluster, namespace)
