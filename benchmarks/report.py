@@ -32,6 +32,7 @@ GOALS = {
         "quiet_cpu_percent": (0, 1),
         "output_mb_a_second": (100, math.inf),
     },
+    "restart": {"seconds": (0, 10), "request_growth": (0, 1.1)},
     # A minute has few requests, so one more or less is a tenth.
     "large_gangs": {"growth": (0, 1.25)},
 }

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 #: The faults that end a task from Airflow's side, and the states that each may leave it in.
 STOPS = {"mark failed": {"failed"}, "mark success": {"success"}, "fail the run": {"failed", "skipped"}}
 #: The faults that a task with `max_recoveries` has to survive, and the stops that come in a recovery.
-RECOVERED = ("preempt", "drain", "lose a node", "hang")
+DISRUPTIONS, OWN_FAULTS = ("preempt", "drain", "lose a node"), ("hang", "exit 75")
+RECOVERED = (*DISRUPTIONS, *OWN_FAULTS)
 DURING_RECOVERY = ("mark failed", "clear", "SIGTERM")
 #: The second installation runs the same DAG, with the same run id, in the same namespace.
 TWIN = "a twin"
 FAULTS = (
     *RECOVERED,
-    *(f"preempt, {stop}" for stop in DURING_RECOVERY),
+    # A preemption takes a new job, and a drain only a new pod.
+    *(f"{first}, {stop}" for first in ("preempt", "drain") for stop in DURING_RECOVERY),
     *STOPS,
     *("SIGKILL", "SIGTERM", "clear", TWIN) * 2,
     "timeout",
@@ -35,8 +37,11 @@ class Plan:
     fault: str
     #: From when the task first runs.
     delay: float
-    #: For a stop in the middle of a recovery: how long after a preemption it comes.
-    after_preemption: float | None = None
+    #: For a stop in the middle of a recovery: what disrupts the gang first, and how long before.
+    first: str = ""
+    lead: float = 0
+    #: Its own queue is too small, so it has to take its fallback.
+    falls_back: bool = False
     site: str = "production"
 
     @classmethod
@@ -51,12 +56,14 @@ class Plan:
             seconds=3600 if fault == "timeout" else seconds,
             fault=fault,
             delay=round(dice.uniform(0, seconds + 3), 1),
-            after_preemption=round(dice.uniform(0, 6), 1) if first else None,
+            first=first,
+            lead=round(dice.uniform(0, 6), 1),
+            falls_back=dice.random() < 0.1,
         )
 
     @property
     def recovers(self):
-        return self.fault in RECOVERED or self.after_preemption is not None
+        return self.fault in RECOVERED or bool(self.first)
 
     @property
     def can_succeed(self):

@@ -1,18 +1,20 @@
 """One chaos run: each task is a DAG run of its own, with one fault, amid the weather."""
 
 import signal
+import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from queue import SimpleQueue
 
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.sandbox import Faults
 from tests.chaos import dags
-from tests.chaos.judge import GAP, Ending, Harm, Report, harm_to_jobs, harm_to_log
-from tests.chaos.plans import RECOVERED, STOPS, TWIN, Plan
+from tests.chaos.judge import GAP, Ending, Harm, Report, harm_to_jobs, harm_to_log, harm_to_runs, runs_in
+from tests.chaos.plans import OWN_FAULTS, RECOVERED, STOPS, TWIN, Plan
 from tests.chaos.weather import Weather
 from tests.chaos.witness import FaultWitness
 from tests.live.rig import FINAL, Run
@@ -40,7 +42,12 @@ class Chaos:
         cluster, began = self._cluster, time.monotonic()
         plans = [Plan.draw(self._seed, number) for number in range(tasks)]
         self._namespace = namespace = cluster.make_namespace()
-        with Proxy(cluster.user_kubeconfig) as self._proxy, FaultWitness(cluster, namespace) as self._witness:
+        self._small_queue = cluster.make_queue(capability={"cpu": "1m"})
+        with (
+            Proxy(cluster.user_kubeconfig) as self._proxy,
+            FaultWitness(cluster, namespace) as self._witness,
+            tempfile.TemporaryDirectory() as self._journals,
+        ):
             self._install([*plans, ONE_MORE])
             self._weather = weather = Weather(self._stage, self._proxy, self._seed)
             with ThreadPoolExecutor(at_once + len(weather.storms)) as pool:
@@ -68,6 +75,9 @@ class Chaos:
                 rest.add_dag(dag_id, dags.source(replace(plan, site=site)))
         for rest in self._sites.values():
             eventually(lambda rest=rest: all(map(rest.has_dag, by_dag)))
+
+    def _journal(self, plan):
+        return Path(self._journals, f"{plan.site}-{plan.run_id}")
 
     def _play_with_twin(self, plan):
         if self._is_cut_short:
@@ -101,7 +111,8 @@ class Chaos:
             lost = self._proxy.lose_reply(method="POST", path="/jobs$", when=lambda sent: ours in sent.body)
         if plan.site == "staging":
             time.sleep(plan.delay)
-        conf = dags.configuration(plan, [self._home, node])
+        queue = self._small_queue if plan.falls_back else "default"
+        conf = dags.configuration(plan, [self._home, node], queue, self._journal(plan))
         run = self._sites[plan.site].trigger(plan.dag_id, plan.run_id, conf)
         struck = None
         with suppress(AssertionError):  # A task that hangs is judged by the state that it hangs in.
@@ -109,7 +120,7 @@ class Chaos:
             if plan.recovers:
                 struck = self._disrupt(plan, run, node)
             if plan.fault not in RECOVERED:
-                time.sleep(plan.after_preemption if plan.recovers else plan.delay)
+                time.sleep(plan.lead if plan.recovers else plan.delay)
                 struck = self._strike(plan, run)
             eventually(lambda: run.status(TASK).state in FINAL, 900)
         if plan.fault in ("timeout", TWIN) or (plan.fault == "lose a reply" and lost.hits):
@@ -124,18 +135,18 @@ class Chaos:
         eventually(lambda: len(running()) == 2 or run.status(TASK).state in FINAL)
         time.sleep(plan.delay * plan.seconds / (plan.seconds + 3))
         if not (pods := running()) or (plan.fault == "lose a node" and node == self._home):
-            return "running" if plan.fault == "hang" else None
+            return "running" if plan.fault in OWN_FAULTS else None
         # The pod may have just ended.
         with suppress(Refused, VolcanoError):
             if plan.fault == "lose a node":
                 self._witness.lost_nodes.add(node)
                 self._faults.lose_node(node)
-            elif plan.fault == "drain":
+            elif "drain" in (plan.fault, plan.first):
                 eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pods[-1]}}
                 self._cluster.request(
                     "POST", self._cluster.path("pods", self._namespace, pods[-1], "eviction"), eviction
                 )
-            elif plan.fault != "hang":
+            elif plan.fault not in OWN_FAULTS:
                 self._faults.preempt(pods[-1], self._namespace)
         return "running"
 
@@ -196,11 +207,14 @@ class Chaos:
             for site in {site for site, _ in late} & self._sites.keys():
                 self._play(replace(ONE_MORE, site=site))
             self._let_it_settle(60)
-        left, harms, logs = self._left(), [], Counter()
+        left, harms, logs, ways = self._left(), [], Counter(), Counter()
         late = [f"{task}: {objects}" for task, objects in late.items() if task not in left]
         for ending in endings:
             jobs = self._witness.jobs(**ending.plan.labels)
-            found = list(harm_to_jobs(ending, jobs))
+            (path := self._journal(ending.plan)).touch()
+            journal = [line.split() for line in path.read_text().splitlines()]
+            found = [*harm_to_jobs(ending, jobs), *harm_to_runs(ending, journal)]
+            ways.update(self._ways(ending, jobs, runs_in(journal)))
             if objects := left.pop((ending.plan.site, ending.plan.run_id), None):
                 found.append((Harm.LEAK, f"left {', '.join(objects)}"))
             if any(job.task in self._witness.duplicates for job in jobs):
@@ -211,12 +225,25 @@ class Chaos:
             harms += [(harm, f"{ending} {what}") for harm, what in found]
         harms += [(Harm.LEAK, f"No task's: {objects}") for objects in left.values()]
         faults = self._weather.struck + Counter(
-            ending.plan.fault + " in a recovery" * (ending.plan.after_preemption is not None)
+            ending.plan.fault + " in a recovery" * bool(ending.plan.first)
             for ending in endings
             if ending.struck and ending.plan.site == "production"
         )
         seconds, jobs = time.monotonic() - began, len(self._witness.jobs())
-        return Report(self._seed, seconds, endings, jobs, faults, harms, late, logs)
+        return Report(self._seed, seconds, endings, jobs, faults, harms, late, logs, ways)
+
+    def _ways(self, ending, jobs, runs):
+        if len(runs) > len({job for job, _ in runs}):
+            yield "a restart in place"
+            yield from ["a replaced pod"] * any(len(job.pods) > job.size for job in jobs)
+        if len({job.queue for job in jobs}) > 1:
+            yield "a fallback"
+        if (
+            ending.plan.recovers
+            and not ending.plan.can_succeed
+            and "kubectl exec" in "".join(self._logs(ending))
+        ):
+            yield "a hold"
 
     def _logs(self, ending):
         run = Run(self._sites[ending.plan.site], ending.plan.dag_id, ending.plan.run_id)

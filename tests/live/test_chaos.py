@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.chaos.judge import Ending, Harm, harm_to_jobs, harm_to_log
+from tests.chaos.judge import Ending, Harm, harm_to_jobs, harm_to_log, harm_to_runs
 from tests.chaos.plans import LINES, TWIN, Plan
 from tests.chaos.run import Chaos
 from tests.live.witness import SeenJob
@@ -16,10 +16,11 @@ PLAN = Plan("run", deferrable=True, exit_code=0, seconds=1, fault="SIGKILL", del
 @pytest.mark.timeout(1500)
 @pytest.mark.tiers("sandbox", "apiserver")
 def test_random_faults_do_no_harm(stage, second_airflow):
-    report = Chaos(stage, second_airflow, seed=2).run(tasks=24, at_once=24)
+    report = Chaos(stage, second_airflow, seed=1).run(tasks=24, at_once=24)
     print(report)
     assert report.faults[TWIN]
     assert report.faults.total() > 5
+    assert report.ways["a restart in place"]
     assert report.harms == []
 
 
@@ -47,6 +48,21 @@ def job(*codes):
 def test_the_judge_holds_an_ending_against_the_pods(plan, state, jobs, harms):
     ending = Ending(replace(PLAN, **plan), state, tries=2, struck="running")
     assert [harm for harm, _ in harm_to_jobs(ending, jobs)] == harms
+
+
+@pytest.mark.parametrize(
+    ("fault", "entries", "harms"),
+    [
+        ("hang", "start 0, start 1, bug 1", []),
+        ("hang", "start 0, start 1, overlap 1", [Harm.TWO_ROUNDS]),
+        ("exit 75", "start 0, start 1, bug 1, start 2, bug 2", [Harm.BUG_RUN_AGAIN, Harm.NEEDLESS_RESTART]),
+        ("SIGTERM", "start 0, start 1", [Harm.NEEDLESS_RESTART]),
+    ],
+)
+def test_the_judge_holds_an_ending_against_what_the_commands_noted(fault, entries, harms):
+    ending = Ending(replace(PLAN, fault=fault), "failed", tries=1, struck="running")
+    journal = [(what, "job", run, "1") for what, run in map(str.split, entries.split(", "))]
+    assert [harm for harm, _ in harm_to_runs(ending, journal)] == harms
 
 
 def test_the_judge_finds_a_lost_line_unless_the_log_says_so():

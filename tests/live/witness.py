@@ -23,6 +23,7 @@ class SeenJob:
     #: By pod name. Pods that were told to stop are left out: they did not end by themselves.
     exit_codes: dict = field(default_factory=dict)
     pods: set = field(default_factory=set)
+    queue: str = "default"
 
     @property
     def succeeded(self):
@@ -97,6 +98,7 @@ class Witness:
                 uid, meta["name"], task, size, time.time(), None, self._exit_codes[uid], self._pods[uid]
             )
             seen = self._jobs.setdefault(uid, seen)
+            seen.queue = obj["spec"].get("queue", "default")
             seen.stopped_at = None if live else seen.stopped_at or time.time()
         else:
             # A pod that is being deleted still runs, and still holds its GPUs.

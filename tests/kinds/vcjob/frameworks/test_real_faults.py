@@ -1,10 +1,11 @@
 """Real PyTorch on a real cluster of three nodes, with counted GPUs, preemption and shared folders.
 
-NODE_POWER is a command that takes `cut NODE` and `boot NODE`. The image python:3.11-slim must hold PyTorch.
+NODE_POWER is a command that takes `cut NODE` and `boot NODE`. tests/rig/pytorch.py finds PyTorch.
 """
 
 import os
 import random
+import re
 import shlex
 import subprocess
 import time
@@ -12,8 +13,10 @@ from contextlib import suppress
 
 import pytest
 
+from airflow_volcano.kinds.pods import seconds
 from tests.rig.cluster import Refused, wait_until
 from tests.rig.jobs import role, vcjob
+from tests.rig.pytorch import installed_pytorch
 
 pytestmark = [
     pytest.mark.slow,
@@ -36,7 +39,7 @@ if (folder / "last.pt").exists():
     start, weights, momentum = torch.load(folder / "last.pt")
     model.load_state_dict(weights), optimizer.load_state_dict(momentum)
 parallel = torch.nn.parallel.DistributedDataParallel(model)
-for step in range(start, 200):
+for step in range(start, 400):
     if rank == 1 and pathlib.Path(f"/shared/hang-{recovery}").exists():
         time.sleep(3600)
     x = torch.randn(32, 8, generator=torch.Generator().manual_seed(step * 10 + rank))
@@ -46,6 +49,8 @@ for step in range(start, 200):
         torch.save((step + 1, model.state_dict(), optimizer.state_dict()), folder / f"{recovery}.pt")
         (folder / f"{recovery}.pt").replace(folder / "last.pt")
         print(f"run {recovery} step {step + 1} loss={loss.item():.4f}", flush=True)
+    if rank == 0:
+        print(f"::volcano::progress step={step + 1} total=400", flush=True)
     time.sleep(float(os.environ["PAUSE"]) * (recovery < 4))
 if rank == 0:
     data = b"".join(each.detach().numpy().tobytes() for each in model.parameters())
@@ -77,9 +82,15 @@ dist.destroy_process_group()
 @pytest.fixture
 def torchrun(start):
     def torchrun(program, env, **arguments):
-        script = 'printf %s "$PROGRAM" > /tmp/train.py && exec torchrun /tmp/train.py'
-        env = {"PROGRAM": program, "USER": "x", "OMP_NUM_THREADS": "1", **env}
-        return start(script, image="python:3.11-slim", framework="pytorch", env_vars=env, **arguments)
+        python, pod = installed_pytorch()
+        pod["spec"]["terminationGracePeriodSeconds"] = 30
+        now = "`python3 -Sc 'import time; print(time.time())'`"
+        script = f"""echo "run $AIRFLOW_VOLCANO_RECOVERY begins at {now}"
+        printf %s "$PROGRAM" > /tmp/train.py && exec {python} -m torch.distributed.run /tmp/train.py"""
+        env = {"PROGRAM": program, "PET_NPROC_PER_NODE": "1", **env}
+        return start(
+            script, image="python:3.11-slim", framework="pytorch", env_vars=env, pod_template=pod, **arguments
+        )
 
     return torchrun
 
@@ -88,20 +99,28 @@ def power(*words):
     subprocess.run([*shlex.split(os.environ["NODE_POWER"]), *words], check=True)
 
 
-def test_four_faults_in_one_try_leave_the_same_weights(torchrun, cluster, namespace, tmp_path):
-    spare = [node["metadata"]["name"] for node in cluster.list("nodes")][1:]
-    volume = {"name": "shared", "hostPath": {"path": str(tmp_path)}}
-    container = {"name": "base", "volumeMounts": [{"name": "shared", "mountPath": "/shared"}]}
-    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": spare}]}
-    only_spare = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+def evict(cluster, namespace, pod):
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+    cluster.request("POST", cluster.path("pods", namespace, pod, "eviction"), eviction)
+
+
+def is_schedulable(node):
+    return not (node["spec"].get("taints") or node["spec"].get("unschedulable"))
+
+
+@pytest.mark.parametrize("runner", [None, False], ids=["in-place", "new-jobs"])
+def test_four_faults_on_a_full_queue_leave_the_same_weights(
+    torchrun, cluster, namespace, queue, tmp_path, runner
+):
+    """Each pod has a node to itself, and one node is spare. A rival that gets the queue runs for a minute."""
+    full, whole_node = queue(capability={"nvidia.com/gpu": "16"}), {"limits": {"nvidia.com/gpu": "8"}}
     arguments = {
         "replicas": 2,
-        "container_resources": {"requests": {"cpu": "900m"}, "limits": {"nvidia.com/gpu": 1}},
-        "pod_template": {
-            "volumes": [volume],
-            "containers": [container],
-            "affinity": {"nodeAffinity": only_spare},
-        },
+        "container_resources": whole_node,
+        "volumes": [{"name": "shared", "hostPath": {"path": str(tmp_path)}}],
+        "volume_mounts": [{"name": "shared", "mountPath": "/shared"}],
+        "queue_name": full,
+        "runner": runner,
         "do_xcom_push": True,
         "deferrable": True,
     }
@@ -109,56 +128,103 @@ def test_four_faults_in_one_try_leave_the_same_weights(torchrun, cluster, namesp
     wait_until(lambda: undisturbed.done, 600)
     expected = undisturbed.result()
     recovery = {"max_recoveries": 4, "stall_timeout_seconds": 130, "progress_text": "loss="}
-    task = torchrun(TRAIN, {"PAUSE": "0.5"}, **arguments, **recovery)
-    struck = []
+    task, struck, rivals = torchrun(TRAIN, {"PAUSE": "0.5"}, **arguments, **recovery), [], []
 
-    def worker(run):
-        wait_until(lambda: task.done or f"] run {run} step" in task.log, 600)
+    def rivals_that_ran():
+        return [
+            name
+            for name in rivals
+            if cluster.list("pods", namespace, {"volcano.sh/job-name": name}, "spec.nodeName!=")
+        ]
+
+    def training(run):
+        """The gang's pods, the master first. By then all nodes are back, and a rival waits."""
+        wait_until(lambda: task.done or task.log.count(f"] run {run} step") > 1, 600)
         assert not task.done, f"{task.error}\n{task.log}"
-        pod = cluster.get("pods", f"{task.xcom['job_name']}-worker-0", namespace)
+        wait_until(lambda: all(map(is_schedulable, cluster.list("nodes"))))
+        if rivals == rivals_that_ran():
+            rival = role("rival", "sleep 60", 2)
+            rival["template"]["spec"]["containers"][0]["resources"] = whole_node
+            rivals.append(
+                cluster.create(vcjob(rival, name=f"rival{run}", queue=full), namespace)["metadata"]["name"]
+            )
         struck.append(time.time())
-        return pod["metadata"]["name"], pod["spec"]["nodeName"]
+        return [
+            cluster.get("pods", f"{task.xcom['job_name']}-{name}-0", namespace)
+            for name in ("master", "worker")
+        ]
 
-    pod, node = worker(0)
-    cluster.patch("nodes", node, None, {"spec": {"unschedulable": True}})
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
-    cluster.request("POST", cluster.path("pods", namespace, pod, "eviction"), eviction)
+    def begun(run):
+        wait_until(lambda: task.done or task.log.count(f"] run {run} begins") == 2, 600)
+        assert not task.done, f"{task.error}\n{task.log}"
 
+    def started_at(name):
+        pod = cluster.get("pods", f"{task.xcom['job_name']}-{name}-0", namespace)
+        return seconds(pod["status"]["containerStatuses"][0]["state"]["running"]["startedAt"])
+
+    training(0)
+    (tmp_path / "hang-0").touch()
+    pods, ready = training(1), [None]
+    for run, name in ((2, "worker"), (3, "master")):
+        pod = pods[name == "worker"]
+        cluster.patch("nodes", pod["spec"]["nodeName"], None, {"spec": {"unschedulable": True}})
+        try:
+            evict(cluster, namespace, pod["metadata"]["name"])
+            begun(run)
+        finally:
+            cluster.patch("nodes", pod["spec"]["nodeName"], None, {"spec": {"unschedulable": None}})
+        ready.append(started_at(name))
+        pods = training(run)
+    # The first node has the control plane.
+    pod = max(pods, key=lambda pod: pod["spec"]["nodeName"])
+    power("cut", pod["spec"]["nodeName"])
     try:
-        _, crowded = worker(1)
+        begun(4)
+        ready.append(started_at(pod["metadata"]["labels"]["volcano.sh/task-spec"]))
     finally:
-        cluster.patch("nodes", node, None, {"spec": {"unschedulable": None}})
+        power("boot", pod["spec"]["nodeName"])
+    ran_meanwhile = rivals_that_ran()
+    wait_until(lambda: task.done, 900)
+
+    print(task.log)
+    assert task.result() == expected
+    summary = task.xcom["job_summary"]
+    for run, (job, at, ready_at) in enumerate(zip(summary["submissions"], struck, ready, strict=False), 1):
+        began = max(map(float, re.findall(rf"\] run {run} begins at (\S+)", task.log)))
+        since = began - (ready_at or job["ended_at"])
+        print(f"{job['code']}: running {began - at:.1f} s after the fault, {since:.1f} s after it could")
+    print(f"goodput {summary['goodput']}, down {summary['down_seconds']} s, rivals that ran: {ran_meanwhile}")
+    assert [job["code"] for job in summary["submissions"]] == [
+        "stalled",
+        "evicted",
+        "evicted",
+        "node-lost",
+        "completed",
+    ]
+    assert len({job["uid"] for job in summary["submissions"]}) == (5 if runner is False else 1)
+    assert bool(ran_meanwhile) == (runner is False)
+    for name in rivals:
+        cluster.delete("jobs", name, namespace)
+    wait_until(lambda: cluster.leftovers(namespace) == [])
+
+
+def test_a_preempted_gang_gives_up_its_nodes_and_recovers(start_deferred, cluster, namespace):
+    script = """echo "run $AIRFLOW_VOLCANO_RECOVERY"; [ $AIRFLOW_VOLCANO_RECOVERY = 1 ] || sleep 600"""
+    resources = {"requests": {"cpu": "100m"}, "limits": {"nvidia.com/gpu": 8}}
+    arguments = {"image": "python:3.11-slim", "runner": True, "replicas": 3, "container_resources": resources}
+    task = start_deferred(script, **arguments, max_recoveries=1)
+    task.wait_for(lambda: task.log.count("] run 0") == 3)
     with suppress(Refused):
         header = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
         cluster.create({**header, "metadata": {"name": "urgent"}, "value": 1000})
-    pinned = {"priorityClassName": "urgent", "nodeSelector": {"kubernetes.io/hostname": crowded}}
-    urgent = role("urgent", "sleep 5", pod=pinned)
+    urgent = role("urgent", "sleep 5", pod={"priorityClassName": "urgent"})
     urgent["template"]["spec"]["containers"][0]["resources"] = {
         "limits": {"nvidia.com/gpu": "8", "cpu": "50m"}
     }
     cluster.create(vcjob(urgent, priorityClassName="urgent", ttlSecondsAfterFinished=0), namespace)
-
-    _, node = worker(2)
-    power("cut", node)
-    try:
-        worker(3)
-    finally:
-        power("boot", node)
-    (tmp_path / "hang-3").touch()
-    wait_until(lambda: task.done, 900)
-
-    assert task.result() == expected
-    jobs = task.xcom["job_summary"]["submissions"]
-    print(
-        task.log,
-        *(
-            f"{job['code']}: {later['running_at'] - at:.0f} s"
-            for job, later, at in zip(jobs, jobs[1:], struck, strict=False)
-        ),
-        sep="\n",
-    )
-    assert [job["code"] for job in jobs] == ["evicted", "preempted", "node-lost", "stalled", "completed"]
-    wait_until(lambda: cluster.leftovers(namespace) == [])
+    task.result()
+    first, second = task.xcom["job_summary"]["submissions"]
+    assert (first["code"], second["round"]) == ("preempted", 0)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CULPRIT_RUNS", 3))))
