@@ -128,6 +128,8 @@ class Fault:
     #: Only if a pod's main container was killed for want of memory: its role, and its limit in bytes.
     role: str | None = None
     memory_limit: int | None = None
+    #: Where no pod can be blamed: the one to look at first.
+    suspect: str | None = None
 
     @property
     def recoverable(self) -> bool:

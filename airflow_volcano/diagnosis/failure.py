@@ -76,7 +76,13 @@ def why_failed(
     first = first_failure(roster, findings)
 
     def unblamed(details: Iterable[str], remedy: str, code: str = verdict.code) -> Failure:
-        fault = Fault(code, class_of(code), exit_code=verdict.exit_code, at=verdict.since or snapshot.now)
+        fault = Fault(
+            code,
+            class_of(code),
+            exit_code=verdict.exit_code,
+            at=verdict.since or snapshot.now,
+            suspect=verdict.suspect,
+        )
         return Failure(Cause(code, summary, tuple(details), remedy), fault)
 
     if verdict.code in _NOT_THE_PODS_DOING:

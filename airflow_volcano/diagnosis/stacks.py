@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from airflow_volcano.diagnosis.wording import counted, some, verbatim
@@ -34,6 +34,15 @@ def odd_stacks(logs: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
         return ()
     missing = [f"No stack was found in the log of {some(silent)}."] if silent else []
     return (*_compare(groups), *missing)
+
+
+def odd_pod(logs: Mapping[str, Sequence[str]]) -> str | None:
+    """The pod with the rarest stack, if most ranks share another."""
+    found = [(stack, pod) for pod, lines in logs.items() for stack in _stacks_in(lines).values()]
+    counts = Counter(stack for stack, _ in found)
+    if len(counts) < 2 or 2 * max(counts.values()) <= len(found):
+        return None
+    return min(found, key=lambda pair: counts[pair[0]])[1]
 
 
 def _stacks_in(lines: Sequence[str]) -> dict[str, Stack]:

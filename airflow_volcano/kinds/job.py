@@ -76,6 +76,8 @@ class Verdict:
     since: float | None = None
     #: For a job that is withdrawn: the number of the alternative that has room.
     gives_way_to: int | None = None
+    #: For a stall: the pod to look at first.
+    suspect: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,6 +240,11 @@ class Job(ABC):
         `is_built` if the provider has written its policies.
         """
         return f"a {cls.kind}'s controller decides what becomes of its pods"
+
+    @staticmethod
+    def has_own_claims(bundle: Bundle) -> bool:
+        """Whether a claim is made for the job, and deleted with it."""
+        return False
 
     @staticmethod
     def reuse_claims(job: Obj, earlier: Obj) -> list[str]:

@@ -149,8 +149,12 @@ class Roster:
             self.observe(replace(latest.pod, disruption=pod.disruption, disrupted_at=pod.disrupted_at))
 
     def forget(self, name: str) -> None:
-        """Drop a member that is gone, and of whose end nothing is known."""
-        self._tally(self.members.pop(name), -1)
+        """Drop a member, as if it had never been seen."""
+        self._tally(member := self.members.pop(name), -1)
+        for index in (self.troubled, self.starting, self.unready):
+            index.pop(name, None)
+        if self.cut_short.get(rank := (member.pod.role, member.pod.index)) is member:
+            del self.cut_short[rank]
 
     def stopped_with(self, member: Member, roles: Collection[str]) -> bool:
         """Whether these roles exited 0 just after its disruption, as ranks do that agree to stop."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -11,16 +12,22 @@ from typing import TYPE_CHECKING
 from airflow_volcano.diagnosis.room import Demand
 from airflow_volcano.errors import SpecError, VolcanoError
 from airflow_volcano.kinds.registry import kind_in
+from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.records import Alternative, Rules, warning
+from airflow_volcano.lifecycle.run.preflight import check_queue
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.identity import Identity
 from airflow_volcano.task.arguments.fallbacks import with_fallback
 from airflow_volcano.task.prepare import prepare
+from airflow_volcano.timeouts import within
 
 if TYPE_CHECKING:
     from airflow_volcano.hooks.volcano import VolcanoHook
     from airflow_volcano.operators.base import VolcanoBaseOperator
     from airflow_volcano.task.driver import Driver
+
+#: How long a cluster gets to answer, if the task has somewhere else to go.
+ANSWER_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,7 @@ class Choices(ExitStack):
         # The driver's hook is on the cluster of the try's latest job, whatever the connection says by now.
         latest = driver.rules.history[-1].alternative if driver.rules.history else 0
         self._hooks = {repr(self._operator(latest).connection()): driver.hook}
+        self._old_hook, self._has_run = driver.hook, any(each.started_at for each in driver.rules.history)
 
     def get(self, number: int) -> Choice:
         if number not in self._made:
@@ -79,6 +87,33 @@ class Choices(ExitStack):
                 seen.add(place)
                 yield choice
 
+    def first_open(self) -> Choice:
+        """The one that is due, unless its queue or its cluster can't take a job and another's can."""
+        due = self._driver.rules.alternative
+        for number in dict.fromkeys([due, *range(len(self._operators))]) if self.has_fallbacks else ():
+            try:
+                if not self._would_lose_claims(choice := self.get(number)):
+                    queue = choice.alternative.demand.queue
+                    blocking.run(within(ANSWER_SECONDS, check_queue(choice.hook.client, queue)))
+                    return choice
+            except (VolcanoError, asyncio.TimeoutError) as error:
+                name = f"Fallback {number}" if number else "The task's first choice"
+                self._driver.emit(
+                    warning(f"{name} can't take the job. {str(error) or 'Its cluster is silent.'}")
+                )
+        history = self._driver.rules.history
+        return self.get(history[-1].alternative if history and self.has_fallbacks else due)
+
+    def is_near(self, choice: Choice) -> bool:
+        """In the cluster and the namespace of the try's latest job."""
+        old = self._driver.ref
+        return old is not None and choice.hook is self._old_hook and choice.namespace == old.namespace
+
+    def _would_lose_claims(self, choice: Choice) -> bool:
+        """They go with the job that they were made for, and may hold its checkpoints."""
+        has_claims = kind_in([choice.bundle.job]).has_own_claims(choice.bundle)
+        return self._has_run and has_claims and not self.is_near(choice)
+
     @property
     def has_fallbacks(self) -> bool:
         return len(self._operators) > 1
@@ -96,7 +131,8 @@ class Choices(ExitStack):
     def _alternatives(self) -> Iterator[Alternative]:
         for number in range(len(self._operators)):
             try:
-                yield self.get(number).alternative
+                if not self._would_lose_claims(self.get(number)):
+                    yield self.get(number).alternative
             except VolcanoError as error:
                 if isinstance(error, SpecError) and self._driver.ti.try_number == 1 and not self._driver.ref:
                     raise SpecError(

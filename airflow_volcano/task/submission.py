@@ -54,8 +54,8 @@ def submit_job(operator: VolcanoBaseOperator, driver: Driver) -> bool:
     """Tells whether the job has its verdict already."""
     identity, old, old_client = driver.claim(is_first_job=not driver.ref), driver.ref, driver.hook.client
     with Choices(operator, driver, identity) as choices:
-        choice = choices.get(driver.rules.alternative) if old else _first_choice(choices, driver)
-        is_near = old and choice.hook is driver.hook and choice.namespace == old.namespace
+        choice = (not old and _choice_of_earlier_try(choices, driver)) or choices.first_open()
+        is_near = old and choices.is_near(choice)
         if old and not is_near:
             outlast_timeout(remove_replaced(old_client, old, driver.rules, driver.emit))
         rules, client, bundle = choices.take(choice), choice.hook.client, choice.bundle
@@ -111,14 +111,14 @@ def pick_up_job(operator: VolcanoBaseOperator, driver: Driver) -> JobRef | None:
     return ref
 
 
-def _first_choice(choices: Choices, driver: Driver) -> Choice:
-    """Unless an earlier try has left a job to adopt. That may be wherever a fallback leads."""
+def _choice_of_earlier_try(choices: Choices, driver: Driver) -> Choice | None:
+    """If it has left a job to adopt. That may be wherever a fallback leads."""
     for place in choices.places() if choices.has_fallbacks and driver.ti.try_number > 1 else ():
         submitter = Submitter(place.hook.client, place.bundle, driver.rules.tolerance, driver.emit)
         if job := outlast_timeout(submitter.earlier_job()):
             choice = choices.get(job.fallback)
             return choice if (choice.hook, choice.namespace) == (place.hook, place.namespace) else place
-    return choices.get(0)
+    return None
 
 
 def _job_at(place: Choice, driver: Driver) -> tuple[JobRef, Obj] | None:

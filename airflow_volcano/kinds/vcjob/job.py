@@ -122,6 +122,10 @@ class VcJob(Job):
         return rounds.leave_faults_to_runners(bundle.job, is_built=is_built)
 
     @staticmethod
+    def has_own_claims(bundle: Bundle) -> bool:
+        return any("volumeClaim" in volume for volume in bundle.job["spec"].get("volumes", ()))
+
+    @staticmethod
     def reuse_claims(job: Obj, earlier: Obj) -> list[str]:
         made = {
             volume["mountPath"]: volume.get("volumeClaimName")

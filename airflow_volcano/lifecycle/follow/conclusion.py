@@ -9,7 +9,7 @@ from airflow_volcano.cluster.client import Client
 from airflow_volcano.diagnosis.blame import by_infrastructure, first_failure, witnesses
 from airflow_volcano.diagnosis.evidence import Snapshot
 from airflow_volcano.diagnosis.failure import Failure, Logs, why_failed
-from airflow_volcano.diagnosis.stacks import odd_stacks
+from airflow_volcano.diagnosis.stacks import odd_pod, odd_stacks
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.kinds.job import Verdict
 from airflow_volcano.kinds.pods import NODE_NOTICE_SECONDS
@@ -66,7 +66,8 @@ class Conclusion:
         lines = await self._last_lines(snapshot.roster, everyone=verdict.code == "stalled")
         if verdict.code == "stalled":
             by_name = {m.pod.name: lines.get(m.pod.uid, ()) for m in snapshot.roster.members.values()}
-            verdict = replace(verdict, account=(*odd_stacks(by_name), *verdict.account))
+            account, suspect = (*odd_stacks(by_name), *verdict.account), odd_pod(by_name) or verdict.suspect
+            verdict = replace(verdict, account=account, suspect=suspect)
         previous = self.rules.history[-1].fault if self.rules.history else None
         # Reading the logs of a large gang takes seconds, and a triggerer's other jobs must not wait for that.
         return snapshot, await asyncio.to_thread(why_failed, snapshot, verdict, lines, previous)

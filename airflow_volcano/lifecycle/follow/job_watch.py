@@ -193,14 +193,15 @@ class JobWatch(ExitStack):
         if untold and not ended_the_job:
             await self._distrust(untold, events_were_read=events is not None)
 
-    async def recall_replaced_pods(self, present: Mapping[str, Pod]) -> None:
+    async def recall_replaced_pods(self, successors: Mapping[str, Pod], *, only_those: bool) -> None:
         """The pods of a gang that has started, and that the roster lacks, were deleted while they ran."""
-        if not (missing := self.job.missing_pods(self.roster)):
+        missing = [p for p in self.job.missing_pods(self.roster) if p.name in successors or not only_those]
+        if not missing:
             return
         events = await self._events_of(missing) or ()
         running = Container("", running_since=self.job.created_at or 0)
         for pod in missing:
-            successor = present.get(pod.name)
+            successor = successors.get(pod.name)
             about = (each for each in events if each["involvedObject"]["name"] == pod.name)
             own = [each for each in about if not (successor and _is_about(each, successor))]
             member = stopped_pod(pod, own, self.job.created_at or 0)

@@ -106,8 +106,8 @@ class RoundEnd:
         on_change()
 
     def _held(self, outcome: Outcome, until: float) -> Alert:
-        job, kept = self.watch.job, self.rounds.kept
-        pod = min(kept, key=lambda pod: (pod.name != outcome.fault.pod, not job.is_leader(pod), pod.name))
+        job, kept, culprit = self.watch.job, self.rounds.kept, outcome.fault.pod or outcome.fault.suspect
+        pod = min(kept, key=lambda pod: (pod.name != culprit, not job.is_leader(pod), pod.name))
         words = ["kubectl", "exec", "-it", "-n", job.namespace, pod.name, "-c", pod.work[0].name, "--", "sh"]
         message = (
             f"{job.title} has failed. Its pods are held for {duration(until - time.time())}, and then the "

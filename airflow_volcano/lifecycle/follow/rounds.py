@@ -37,6 +37,8 @@ from airflow_volcano.runtime.orders import Order
 MISSING_SECONDS = 2
 #: How long a gang that is left as it is gets to print its stacks and its last words.
 LAST_WORDS_SECONDS = 3
+#: How long a new follower listens before it gives up on a gang that may have been ready all along.
+FIRST_WORDS_SECONDS = 15
 
 
 class Rounds:
@@ -51,6 +53,7 @@ class Rounds:
         self._removals: dict[str, asyncio.Task[None]] = {}
         self._lost: set[str] = set()
         self._order: Order | None = None
+        self._began = self._gathered_at = time.time()
         self.is_halted = False
         #: Why this job can't go on to another round, once that is known.
         self.obstacle = ""
@@ -92,7 +95,7 @@ class Rounds:
         """When `gather` has something to do, if nothing changes."""
         if not (self._start and self.is_gathering):
             return math.inf
-        return self._start.not_before if self._start.not_before > time.time() else self._give_up_at
+        return self._start.not_before if self._start.not_before > self._gathered_at else self._give_up_at
 
     def judge(self) -> Verdict | None:
         """What Volcano's policies would make of the round. Such a job has none."""
@@ -100,9 +103,12 @@ class Rounds:
         if job.failing or job.suspended or job.phase == "Terminated":
             return None
         if self.is_gathering:
+            for member in [member for member in roster.members.values() if member.lost]:
+                self._lost.add(member.pod.uid)
+                self._show(member.pod.name)
             why = self._why_not_gathered()
             return Verdict(False, NOT_RESTARTED, f"can't start again in place: {why}") if why else None
-        if job.phase in ("Completing", "Completed"):
+        if job.phase in ("Completing", "Completed") and not self._successors:
             return None
         if roster.count("failed") and job.rounds == "dead-rank":
             return Verdict(
@@ -125,20 +131,19 @@ class Rounds:
     async def recall_deleted_pods(self) -> None:
         """Those that went while nobody followed the job. Their successors wait for the next round."""
         watch = self._watch
-        if self._newest_pod_at < math.inf and not self.is_gathering and not watch.job.at_rest:
-            await watch.recall_replaced_pods(self._pods)
+        if self._newest_pod_at < math.inf and not self.is_gathering:
+            # Volcano itself deletes the pods of a job that is at rest, but makes none again.
+            await watch.recall_replaced_pods(self._successors, only_those=watch.job.at_rest)
 
     async def gather(self) -> bool:
         """Start the round if the gang is whole, and no earlier command is left. Tells whether it has."""
         start, job = self._start, self._watch.job
         if not (start and self.is_gathering):
             return False
-        for member in [member for member in self._watch.roster.members.values() if member.lost]:
-            self._lost.add(member.pod.uid)
-            self._show(member.pod.name)
+        self._gathered_at = time.time()
         ready = [pod for pod in self.kept if self._members.get(pod.name) == pod.uid]
         states = [self._runners.states.get(pod.uid) for pod in ready]
-        if time.time() < start.not_before or sum(bool(s and s.is_over) for s in states) < job.size:
+        if self._gathered_at < start.not_before or sum(bool(s and s.is_over) for s in states) < job.size:
             return False
         began = replace(
             start,
@@ -214,9 +219,14 @@ class Rounds:
 
     @property
     def _give_up_at(self) -> float:
-        return (
-            max(self._since, self._start.not_before if self._start else 0) + self._rules.replace_pod_seconds
-        )
+        since = max(self._since, self._start.not_before if self._start else 0)
+        patience = self._rules.replace_pod_seconds
+        return max(since + patience, self._began + min(patience, FIRST_WORDS_SECONDS))
+
+    @property
+    def _successors(self) -> dict[str, Pod]:
+        """The pods that were made in the place of one of this round's. One may have started by itself."""
+        return {name: pod for name, pod in self._pods.items() if self._members.get(name) != pod.uid}
 
     @property
     def _lease(self) -> float:

@@ -50,7 +50,7 @@ class Runners:
         self._sent: dict[str, tuple[Order, asyncio.Task[None]]] = {}
         #: Why an order could not be given, until one can.
         self.error: VolcanoError | None = None
-        self._batch = Batch()
+        self._batch, self._is_closed = Batch(), False
         self._heard_any, self._has_long_logs, self._began = False, False, time.monotonic()
 
     @property
@@ -60,7 +60,7 @@ class Runners:
         return not self._heard_any and (has_waited or not self._has_long_logs)
 
     def listen(self, pod: Pod) -> None:
-        if pod.has_run and not pod.winding_up and pod.uid not in self._listeners:
+        if pod.has_run and not pod.winding_up and not (pod.uid in self._listeners or self._is_closed):
             self._listeners[pod.uid] = asyncio.create_task(self._keep_listening(pod))
 
     def forget(self, uid: str) -> None:
@@ -77,7 +77,7 @@ class Runners:
             present.place > order.place or (present.place == order.place and order.verb == START)
         ):
             return
-        if sent is None or sent[0] != order:
+        if not self._is_closed and (sent is None or sent[0] != order):
             self._batch.hurry()
             self._sent[pod.uid] = order, asyncio.create_task(self._send(pod, order, sent and sent[1]))
 
@@ -90,6 +90,7 @@ class Runners:
             await asyncio.wait(sending, timeout=seconds)
 
     def close(self) -> None:
+        self._is_closed = True
         for uid in {*self._listeners, *self._sent}:
             self.forget(uid)
 

@@ -100,7 +100,12 @@ class StallClock:
         wanted = f"a line with '{verbatim(self._text.decode())}'" if self._text else "a line"
         summary = f"has stalled: no pod has printed {wanted} for {self._limit:g} s"
         return Verdict(
-            False, "stalled", summary, account=("Each pod's last line:", *account), since=self._progress_at
+            False,
+            "stalled",
+            summary,
+            account=("Each pod's last line:", *account),
+            since=self._progress_at,
+            suspect=oldest_first[0][1],
         )
 
     def _logs(self, pod: Pod) -> list[ContainerLog]:

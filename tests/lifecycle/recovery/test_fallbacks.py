@@ -166,3 +166,25 @@ def test_a_fallback_may_be_a_template(start_deferred, queue):
     )
     task.result()
     assert task.xcom["job_summary"]["queue"] == spot
+
+
+def test_a_first_choice_that_takes_no_job_is_passed_over(start_deferred, queue):
+    task = start_deferred("true", queue_name="absent", fallbacks=[{"queue_name": (spare := queue())}])
+    task.result()
+    assert task.xcom["job_summary"]["queue"] == spare
+    assert "The task's first choice can't take the job. Queue absent does not exist" in task.log
+
+
+def test_a_gang_that_has_run_stays_with_its_claims(start_deferred, queue, elsewhere):
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}
+    task = start_deferred(
+        '[ "$AIRFLOW_VOLCANO_RECOVERY" = 1 ] || exit 75',
+        **GANG,
+        overrides={"spec": {"volumes": [{"mountPath": "/data", "volumeClaim": claim}]}},
+        queue_name=queue(**gpus(1)),
+        fallbacks=[{"volcano_conn_id": "elsewhere", "queue_name": "default"}],
+        max_recoveries=1,
+        recover_on_exit_code=75,
+    )
+    task.result()
+    assert [each["alternative"] for each in task.xcom["job_summary"]["submissions"]] == [0, 1, 1]

@@ -109,3 +109,10 @@ def test_a_job_without_the_runner_says_that_it_is_not_held(start_deferred):
 def test_a_hold_that_can_not_work_is_refused(arguments):
     with pytest.raises(SpecError, match="hold_on_failure_seconds"):
         VolcanoJobOperator(task_id="job", image="trainer:1", **arguments)
+
+
+def test_after_a_stall_the_line_names_the_pod_that_fell_silent_first(start_deferred, gang):
+    gang.then(0, "sleep 1; echo waiting for a peer; sleep 600 & wait", rank=0)
+    task = start_deferred(**gang.arguments, stall_timeout_seconds=3, hold_on_failure_seconds=1)
+    task.failure()
+    assert f" {task.job_name()}-worker-1 -c base" in task.log

@@ -12,7 +12,7 @@ from airflow_volcano.triggers.job import VolcanoJobTrigger
 from tests.diagnosis.corpus.wordings import watchdog
 from tests.lifecycle.recovery.gang import faults
 from tests.rig.cluster import wait_until
-from tests.rig.jobs import role, send_command, vcjob
+from tests.rig.jobs import phase_of, role, send_command, vcjob
 from tests.rig.tasks import Try, triggerer_loop
 
 pytestmark = pytest.mark.tiers("sandbox")
@@ -339,3 +339,50 @@ def test_a_manifest_with_the_runner_and_no_policy_starts_again_in_place(start_de
     task.result()
     assert [code for code, _ in faults(task)] == ["dead-rank", "completed"]
     assert jobs_of(task) == [(True, 0), (True, 1)]
+
+
+@pytest.mark.parametrize("code", [0, 1])
+def test_a_pod_that_is_replaced_and_ends_while_nobody_follows_is_no_success_and_no_bug(
+    start_deferred, gang, cluster, namespace, monkeypatch, code
+):
+    monkeypatch.setenv("AIRFLOW__VOLCANO__RUNNER_WAIT_SECONDS", "2")
+    gang.then(1, "exit 0")
+    task = start_deferred(**gang.arguments, max_recoveries=1)
+    before = gang.runs(task, 0)
+    task.stop_triggerer()
+    # By its age, the successor is told from the gang's first pods.
+    time.sleep(SAME_TIME_SECONDS + 1)
+    cluster.delete("pods", before[1].name, namespace)
+    wait_until(lambda: "end 0" in gang.journal)
+    gang.then(0, f"exit {code}")
+    wait_until(lambda: phase_of(cluster, namespace, task.job_name()) == ("Failed" if code else "Completed"))
+    task.start_triggerer()
+    task.result()
+    assert [code for code, _ in faults(task)] == ["pod-deleted", "completed"]
+
+
+def test_a_node_that_is_lost_while_the_gang_waits_for_a_pod_costs_only_its_own_pod(
+    start_deferred, gang, sandbox, cluster, namespace
+):
+    gang.then(1, "exit 0")
+    task = start_deferred(**gang.arguments | WHOLE_NODE | {"replicas": 3}, max_recoveries=1)
+    pods = gang.runs(task, 0, 3)
+    sandbox.drain_node(pods[2].node)
+    task.wait_for("wait for 1 more")
+    sandbox.lose_node(pods[1].node)
+    task.wait_for("was deleted by force")
+    for pod in pods[1:]:
+        sandbox.restore_node(pod.node)
+    task.result()
+    assert len({each["uid"] for each in task.xcom["job_summary"]["submissions"]}) == 1, task.log
+
+
+def test_nothing_listens_to_the_runners_once_the_task_is_over(start_deferred, gang):
+    neighbour = start_deferred("sleep 600", task_id="neighbour")
+    gang.then(0, "exit 75", rank=1)
+    gang.then(1, "exit 3", rank=1)
+    options = {"recover_on_exit_code": 75, "hold_on_failure_seconds": 2, "on_event_callback": lambda _: None}
+    start_deferred(**gang.arguments, max_recoveries=1, **options).failure()
+    running = [task.get_coro().__qualname__ for task in asyncio.all_tasks(triggerer_loop())]
+    neighbour.kill()
+    assert [name for name in running if name.startswith("Runners.")] == []
