@@ -25,8 +25,8 @@ test-slow: $(READY)
 
 test-apiserver: $(READY)
 	$(PYTEST) -n 2 --cluster=apiserver -m "on_cluster and not slow and not live" \
-		tests/cli tests/cluster tests/hooks tests/kinds/test_contract.py tests/kinds/test_without_controllers.py \
-		tests/lifecycle tests/operators tests/sandbox
+		tests/cli tests/cluster tests/examples/test_shards.py tests/hooks tests/kinds/batch tests/kinds/test_contract.py \
+		tests/kinds/test_without_controllers.py tests/lifecycle tests/operators tests/sandbox
 
 test-live: $(READY)
 	$(PYTEST) -m live

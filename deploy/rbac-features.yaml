@@ -275,6 +275,39 @@ subjects:
     name: airflow-volcano
     namespace: airflow
 ---
+# Shards: `completions`, or a manifest with a Job of batch/v1.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: airflow-volcano-shards
+  namespace: airflow
+rules:
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, get, list, watch, patch, delete]
+  # Tell a retry's job which shards are done. Without it, all run again.
+  - apiGroups: [batch]
+    resources: [jobs/status]
+    verbs: [patch]
+  # End a pod on a lost node, so that its shard runs again. Without it, the job fails as `node-lost`.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: airflow-volcano-shards
+  namespace: airflow
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: airflow-volcano-shards
+subjects:
+  - kind: ServiceAccount
+    name: airflow-volcano
+    namespace: airflow
+---
 # SparkApplications, through VolcanoJobOperator.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -138,6 +138,10 @@ class Client:
         query = {**query, "limit": str(PAGE_SIZE)}
         while True:
             page = await self.request("GET", resource, namespace, query=query)
+            # The items of a built-in kind come without their type.
+            for item in page["items"] or ():
+                item.setdefault("apiVersion", resource.api_version)
+                item.setdefault("kind", resource.kind)
             yield page
             if not (more := page["metadata"].get("continue")):
                 return
@@ -154,9 +158,14 @@ class Client:
         return await self.request("POST", Resource.of(obj), namespace, query=query, body=obj)
 
     async def patch(
-        self, resource: Resource, namespace: str | None, name: str, body: Mapping[str, Any]
+        self,
+        resource: Resource,
+        namespace: str | None,
+        name: str,
+        body: Mapping[str, Any],
+        part: str | None = None,
     ) -> Obj:
-        return await self.request("PATCH", resource, namespace, name, body=body)
+        return await self.request("PATCH", resource, namespace, name, part, body=body)
 
     async def delete(
         self,
@@ -181,6 +190,7 @@ class Client:
         resource: Resource,
         namespace: str | None,
         name: str | None = None,
+        subresource: str | None = None,
         *,
         query: Mapping[str, str] | None = None,
         body: Mapping[str, Any] | None = None,
@@ -190,7 +200,7 @@ class Client:
         async def attempt() -> Obj:
             async with (
                 nullcontext() if method == "DELETE" else self._request_slots,
-                self.open(method, resource, namespace, name, query=query, body=body) as response,
+                self.open(method, resource, namespace, name, subresource, query=query, body=body) as response,
             ):
                 content = await response.read()
             try:

@@ -37,6 +37,8 @@ class Topic(Generic[T]):
     key: Callable[[Mapping[str, Any]], str]
     labels: str = ""
     fields: str = ""
+    #: Listeners hear of such a record, and it is not kept for later ones.
+    is_spent: Callable[[T], bool] | None = None
 
 
 class Listener(Protocol[T_contra]):
@@ -218,7 +220,7 @@ class Watch(Generic[T]):
             return key, uid
         if record is not None and (gone or record != self._records.get(key, {}).get(uid)):
             self._records.setdefault(key, {})[uid] = record
-            if gone:
+            if gone or (self.topic.is_spent and self.topic.is_spent(record)):
                 self._drop(key, uid)
             self._notify(key, record, gone=gone)
         return key, uid

@@ -9,6 +9,7 @@ from typing import Any
 
 from airflow_volcano.decorators.include import Archive
 from airflow_volcano.errors import SpecError
+from airflow_volcano.kinds.registry import kind_in
 from airflow_volcano.kinds.vcjob import manifest as vcjob
 from airflow_volcano.runtime import call as runtime
 from airflow_volcano.runtime import values
@@ -81,17 +82,17 @@ def install(job: Obj, call: Call, *, python: Sequence[str], spared: Collection[s
 
     This is the job as it is hashed. It holds nothing of our program, so a release can change that freely.
     """
-    if (leader := vcjob.leader_role(job)) in spared:
+    if spared and (leader := vcjob.leader_role(job)) in spared:
         raise SpecError(f"roles: {leader} holds rank 0, so it runs the function and can't have cmds.")
-    tasks = [task for task in job["spec"]["tasks"] if task["name"] not in spared]
-    room = LARGEST_CALL // len(tasks)
-    if len(call.hashed) > room or len(call.sent) > room + _ROOM_FOR_ADDITIONS // len(tasks):
+    pods = [pod for role, pod in _pods(job) if role not in spared]
+    room = LARGEST_CALL // len(pods)
+    if len(call.hashed) > room or len(call.sent) > room + _ROOM_FOR_ADDITIONS // len(pods):
         raise SpecError(
             f"The function, its arguments and its included files are {len(call.sent):,} bytes of JSON, and "
             f"this job has room for {room:,}. Put the data in storage and pass its address."
         )
-    for task in tasks:
-        container = task["template"]["spec"]["containers"][0]
+    for pod in pods:
+        container = pod["containers"][0]
         container["command"], container["args"] = list(python), []
         container.setdefault("env", []).extend(_entries(_parts(call.hashed)))
 
@@ -99,15 +100,14 @@ def install(job: Obj, call: Call, *, python: Sequence[str], spared: Collection[s
 def complete(job: Obj, call: Call, *, result: bool) -> None:
     """Once the job is hashed, put in the program, its settings and the whole of the call."""
     shared = {**_parts(call.sent), PROGRAM: program.packed(for_function=True)}
-    leader = vcjob.leader_role(job)
-    for task in job["spec"]["tasks"]:
-        pod = task["template"]["spec"]
+    leader = vcjob.leader_role(job) if result else None
+    for role, pod in _pods(job):
         container = pod["containers"][0]
         env = [each for each in container.get("env", ()) if not each["name"].startswith(CALL)]
         if env == container.get("env", []):
             continue
         added = {**shared, runtime.MESSAGE_FILE: container.get("terminationMessagePath", MESSAGE_PATH)}
-        if result and task["name"] == leader:
+        if role == leader:
             added[runtime.ROOM] = str(message_room(pod))
             env.append({"name": runtime.POD, "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}})
         if container.get("workingDir"):
@@ -116,6 +116,13 @@ def complete(job: Obj, call: Call, *, result: bool) -> None:
         if grace > _TORCHRUN_SECONDS and all(variable["name"] != _TORCHRUN_GRACE for variable in env):
             added[_TORCHRUN_GRACE] = str(grace)
         container["args"], container["env"] = ["-u", "-c", program.FUNCTION_LOADER], env + _entries(added)
+
+
+def _pods(job: Obj) -> list[tuple[str, Obj]]:
+    """Each role's name, and the job's own dict of its pod."""
+    kind = kind_in([job])
+    roles = (role.name for role in kind.unsent(job).roles)
+    return [(role, template["spec"]) for role, template in zip(roles, kind.pod_templates(job), strict=True)]
 
 
 def _entries(variables: Mapping[str, str]) -> list[Obj]:

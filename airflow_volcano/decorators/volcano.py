@@ -55,7 +55,8 @@ class VolcanoFunctionOperator(compat.DecoratedOperator, VolcanoJobOperator):
         do_xcom_push: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(do_xcom_push=do_xcom_push, **kwargs)
+        # Shards have no one result.
+        super().__init__(do_xcom_push=do_xcom_push and kwargs.get("completions") is None, **kwargs)
         self.python_command = python_command
         self.include = include
         self.requirements = requirements

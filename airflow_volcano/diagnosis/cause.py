@@ -69,6 +69,8 @@ VERDICT_CODES = (
     "stalled",
     "not-restarted",
     "withdrawn",
+    "failed-shards",
+    "unfinished-shards",
 )
 CODES = WAITING_CODES + POD_CODES + VERDICT_CODES
 #: The faults of the infrastructure that a new job may not meet again.
@@ -93,6 +95,7 @@ _INFRASTRUCTURE = RECOVERABLE | {
     "pods-terminating",
     "not-restarted",
     "withdrawn",
+    "unfinished-shards",
 }
 _CONFIGURATION = {
     *WAITING_CODES,

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from airflow_volcano.diagnosis import exits
+from airflow_volcano.diagnosis import exits, shards
 from airflow_volcano.diagnosis.blame import (
     AFTERMATH_SECONDS,
     by_infrastructure,
@@ -31,6 +31,7 @@ from airflow_volcano.diagnosis.wording import counted, duration, lines, quote, s
 from airflow_volcano.kinds.job import Job, Verdict
 from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.roster import Member, Roster
+from airflow_volcano.kinds.shards import FAILED_SHARDS, UNFINISHED
 
 MOST_LINES = 15
 MOST_SILENT_PODS = 8
@@ -85,6 +86,9 @@ def why_failed(
         )
         return Failure(Cause(code, summary, tuple(details), remedy), fault)
 
+    if verdict.code in (FAILED_SHARDS, UNFINISHED):
+        return _of_shards(snapshot, verdict, logs, findings)
+    first = None if job.shards else first
     if verdict.code in _NOT_THE_PODS_DOING:
         details = lines(
             verdict.account, _progress(snapshot), _account(first, snapshot, logs) if first else None
@@ -194,6 +198,24 @@ def _blame(
     return Failure(Cause(fault.code, summary, details, remedy), fault, first)
 
 
+def _of_shards(snapshot: Snapshot, verdict: Verdict, logs: Logs, findings: Findings) -> Failure:
+    """If all failed alike, one of them stands for the job: its exit code may skip the task, or recover it."""
+    job, roster = snapshot.job, snapshot.roster
+    known = job.known_shards(roster)
+    groups = shards.groups_of(snapshot, known.failed) if known else []
+    example = next((m for m in reversed(roster.failed) if groups and m.pod.index in groups[0][0]), None)
+    fault, remedy, story = Fault(verdict.code, class_of(verdict.code), at=snapshot.now), "", None
+    if example:
+        finding = findings.get(example.pod.uid, UNKNOWN)
+        story = _account(example, snapshot, logs, finding, label=f"Shard {example.pod.index}")
+        remedy = f"{ending_of(example, finding).remedy} A retry runs only the shards that have not succeeded."
+        fault = fault_of(example, roster, verdict.code, findings) if len(groups) == 1 else fault
+    details = lines(map(verbatim, verdict.account), shards.account(snapshot), story)
+    return Failure(
+        Cause(fault.code, f"{job.title} {verdict.summary}", details, remedy.strip()), fault, example
+    )
+
+
 def _doubt(victim: Member, finding: LogFinding, roster: Roster, findings: Findings) -> tuple[str, str]:
     """Why no pod is to blame although that is no hang, and what to try."""
     only = f"{victim.pod.name} only {finding.name}"
@@ -255,7 +277,9 @@ def _trigger_of_policy(job: Job, roster: Roster) -> Member | None:
     return first if job.ended_by_a_deletion(roster) or not roster.count("succeeded") else None
 
 
-def _account(first: Member, snapshot: Snapshot, logs: Logs, finding: LogFinding = UNKNOWN) -> Iterator[str]:
+def _account(
+    first: Member, snapshot: Snapshot, logs: Logs, finding: LogFinding = UNKNOWN, label: str = ""
+) -> Iterator[str]:
     pod, story, last_lines = first.pod, ending_of(first, finding).story, logs.get(first.pod.uid, ())
     fatal = None if exits.disruption(pod) else fatal_exit(first)
     if fatal:
@@ -266,7 +290,9 @@ def _account(first: Member, snapshot: Snapshot, logs: Logs, finding: LogFinding 
         if container.restarts:
             story += f", and has been restarted {counted(container.restarts, 'time')}"
     where = f"{pod.name} on node {pod.node}" if pod.node else pod.name
-    label = "First to fail" if max(snapshot.job.size, len(snapshot.roster.members)) > 1 else "Failed"
+    label = label or (
+        "First to fail" if max(snapshot.job.size, len(snapshot.roster.members)) > 1 else "Failed"
+    )
     yield f"{label}: pod {where}{', whose' if fatal else ', which'} {story}."
     if pod.exited_0:
         yield "It exited with code 0, but only after it was told to stop. So its work may be unfinished."
@@ -340,7 +366,9 @@ def _progress(snapshot: Snapshot) -> Iterator[str]:
     roster = snapshot.roster
     labels = {"queued": "without a node", "killed": "deleted"}
     fates = Counter(labels.get(member.fate, member.fate) for member in roster.members.values())
-    if fates:
+    if known := snapshot.job.known_shards(roster):
+        yield f"It has {known}."
+    elif fates:
         yield f"Its pods: {', '.join(f'{count:,} {fate}' for fate, count in fates.items())}."
     starting = (m.pod for m in roster.members.values() if m.fate == "starting")
     if (pod := next(starting, None)) and (step := _step(pod, snapshot)):

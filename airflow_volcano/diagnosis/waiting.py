@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 
 from airflow_volcano.diagnosis.cause import Cause
-from airflow_volcano.diagnosis.evidence import ClusterState, Snapshot
+from airflow_volcano.diagnosis.evidence import SETTLE_SECONDS, ClusterState, Snapshot
 from airflow_volcano.diagnosis.exits import disruption
 from airflow_volcano.diagnosis.scheduling import (
     incomplete_gang,
@@ -31,10 +31,20 @@ def why_waiting(snapshot: Snapshot, cluster: ClusterState | None = None) -> Caus
     return (
         why_not_started(snapshot)
         or why_not_created(snapshot, cluster)
-        or _why_no_nodes(snapshot, cluster)
+        or (_why_no_turn if job.pods_stand_alone else _why_no_nodes)(snapshot, cluster)
         or why_restarting(snapshot)
         or why_role_missing(snapshot)
     )
+
+
+def _why_no_turn(snapshot: Snapshot, cluster: ClusterState) -> Cause | None:
+    """Pods that stand alone wait for their turn as a matter of course, until none of them has a node."""
+    roster = snapshot.roster
+    last_end = max((member.pod.finished_at or 0 for member in roster.members.values()), default=0)
+    if roster.count("starting", "running") or snapshot.now - last_end < SETTLE_SECONDS:
+        return None
+    cause = _why_no_nodes(snapshot, cluster)
+    return None if cause and cause.code == "unschedulable" and snapshot.job.has_run else cause
 
 
 def _why_no_nodes(snapshot: Snapshot, cluster: ClusterState) -> Cause | None:

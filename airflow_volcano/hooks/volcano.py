@@ -160,7 +160,7 @@ class VolcanoHook(compat.BaseHook):
         *,
         timeout: float | None = None,
         get_logs: bool = True,
-        allow_failed_pods: bool = False,
+        allow_failed_pods: bool | int = False,
         kind: str | None = None,
     ) -> Obj:
         """Follow a job and return its summary. Raises JobFailedError unless it succeeds. Never deletes it."""

@@ -12,6 +12,7 @@ import msgspec
 
 from airflow_volcano.kinds.pods import Pod, seconds
 from airflow_volcano.kinds.roster import Member, Roster
+from airflow_volcano.kinds.shards import Indexes, Shards
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.accelerators import Accelerators
 from airflow_volcano.spec.bundle import Bundle
@@ -24,6 +25,8 @@ from airflow_volcano.spec.request import Cluster, JobRequest
 
 T = TypeVar("T")
 MOST_PODS_FOLLOWED = 16
+#: Removes a finished job whose task never came back for it. Long, since the verdict goes with the job.
+BACKSTOP_TTL_SECONDS = 7 * 24 * 3600
 #: Annotations. The first has each role's accelerators, where their names in its requests don't tell.
 #: The second has what the gang asks for. It reaches the PodGroup, whose own sum omits `limits`.
 ACCELERATORS, ASKS = "accelerators", "asks"
@@ -51,9 +54,13 @@ def noted_amounts(annotations: Mapping[str, str], annotation: str, shape: type[T
 class Tolerance:
     """The operator's arguments that bear on a verdict."""
 
-    allow_failed_pods: bool = False
+    #: A number is the most that may fail.
+    allow_failed_pods: bool | int = False
     fail_fast: bool = True
     wait_on_abort: bool = False
+
+    def allows(self, failed_pods: int) -> bool:
+        return self.allow_failed_pods is True or failed_pods <= self.allow_failed_pods
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +117,8 @@ class Change:
 
     command: str = ""
     patch: Mapping[str, Any] | None = None
+    #: The subresource that the patch is for.
+    part: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -122,6 +131,8 @@ class Job(ABC):
     api_version: ClassVar[str]
     kind: ClassVar[str]
     short_name: ClassVar[str] = ""
+    #: With its API group, where another kind has the same name.
+    qualified_kind: ClassVar[str] = ""
     #: What has to be installed for the cluster to run it.
     product: ClassVar[str] = "Volcano"
     #: The values that `framework` may have.
@@ -149,6 +160,8 @@ class Job(ABC):
     fails_with_deleted_pod: ClassVar[bool] = False
     #: Its controller leaves a container's command alone, so the runner can be put in front of it.
     runs_commands_as_given: ClassVar[bool] = False
+    #: Its pods are no gang. Its controller replaces each by itself, but only once that pod has ended.
+    pods_stand_alone: ClassVar[bool] = False
     #: The phases in which a write to it may make its controller start it twice.
     submitting_phases: ClassVar[tuple[str, ...]] = ()
 
@@ -183,6 +196,14 @@ class Job(ABC):
     #: It has had its nodes, even if it has none now.
     has_run: bool = False
     network_topology: Mapping[str, Any] | None = None
+    #: As its controller counts them, and those that it leaves out since earlier jobs did them.
+    shards: Shards | None = None
+    done_before: Indexes = Indexes()  # noqa: RUF009
+
+    @classmethod
+    def kind_name(cls) -> str:
+        """What records, and arguments called `kind`, know this kind by."""
+        return cls.qualified_kind or cls.kind
 
     @classmethod
     def compose(cls, request: JobRequest, cluster: Cluster | None) -> Bundle:
@@ -250,6 +271,16 @@ class Job(ABC):
     def reuse_claims(job: Obj, earlier: Obj) -> list[str]:
         """Make `job` mount the claims that the controller made for `earlier`, and give their names."""
         return []
+
+    @staticmethod
+    def hold_back(job: Obj) -> None:
+        """Make a job of shards wait for the changes of `leave_out`."""
+        raise NotImplementedError
+
+    @staticmethod
+    def leave_out(done: Indexes) -> tuple[Change, Change]:
+        """How to tell its controller that these shards are done, and how to let it start."""
+        raise NotImplementedError
 
     @classmethod
     def stamped(
@@ -370,6 +401,10 @@ class Job(ABC):
     @abstractmethod
     def judge_status(self, roster: Roster, tolerance: Tolerance) -> Verdict | None:
         """What its status and its controller's rules make of it."""
+
+    def known_shards(self, roster: Roster) -> Shards | None:
+        """`shards`, as far as the pods bear them out."""
+        return None
 
     def awaited_action(self, roster: Roster, tolerance: Tolerance) -> tuple[float, Verdict] | None:
         """If only its controller can still save it: how long that may take, and the verdict after that."""

@@ -21,6 +21,7 @@ NODE_NOTICE_SECONDS = 60
 KUBELET_LAG_SECONDS = 600
 #: Reasons of a disruption. The last is ours, for a pod whose node did not come back in time.
 BY_KUBELET, BY_SCHEDULER, NODE_LOST = "TerminationByKubelet", "PreemptionByScheduler", "NodeLost"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _ORDINARY_WAITS = frozenset({"", "ContainerCreating", "PodInitializing"})
 _FRAME = re.compile(rf"{WITH_JSON}.*\n?")
 
@@ -151,6 +152,8 @@ class Pod:
     order: str = ""
     #: Set where this shows a command's state in place of its container's: the pod as the cluster has it.
     actual: Pod | None = None
+    #: It runs one index of a job whose indexes succeed and fail one by one.
+    is_shard: bool = False
 
     @classmethod
     def of(cls, raw: Mapping[str, Any], role_label: str = "") -> Pod:
@@ -166,9 +169,7 @@ class Pod:
         # The kubelet always gives a reason. The node controller gives none.
         silent = not_ready and ready.get("reason", "") in ("", "NodeNotReady")
         deadline = seconds(meta.get("deletionTimestamp"))
-        index = re.search(
-            r"-(\d+)$", "-" + tags.get("batch.kubernetes.io/job-completion-index", meta["name"])
-        )
+        index = re.search(r"-(\d+)$", "-" + tags.get(COMPLETION_INDEX, meta["name"]))
         node = spec.get("nodeName", "")
         return cls(
             name=meta["name"],

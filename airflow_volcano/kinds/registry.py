@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from airflow_volcano.errors import SpecError
+from airflow_volcano.kinds.batch.job import BatchJob
 from airflow_volcano.kinds.job import Job
 from airflow_volcano.kinds.kubeflow.mpi import MPIJob
 from airflow_volcano.kinds.kubeflow.training import PyTorchJob, TFJob
@@ -26,6 +27,7 @@ _ALL: tuple[type[Job], ...] = (
     PyTorchJob,
     TFJob,
     MPIJob,
+    BatchJob,
     BareGroup,
 )
 #: By API group and kind.
@@ -40,17 +42,20 @@ def kind_of(obj: Mapping[str, Any]) -> type[Job] | None:
 
 
 def kind_named(name: str) -> type[Job]:
-    """By its `kind` or by kubectl's short name for it, in any case."""
+    """By its `kind_name` or by kubectl's short name for it, in any case."""
     for kind in _ALL:
-        if str(name).lower() in (kind.kind.lower(), kind.short_name.lower() or None):
+        if str(name).lower() in (kind.kind_name().lower(), kind.short_name.lower() or None):
             return kind
-    raise SpecError(f"kind: {quoted(name)} is not known; use one of {', '.join(k.kind for k in _ALL)}.")
+    known = ", ".join(kind.kind_name() for kind in _ALL)
+    raise SpecError(f"kind: {quoted(name)} is not known; use one of {known}.")
 
 
 def kind_in(documents: Iterable[Mapping[str, Any]] | None) -> type[Job]:
     """That of a manifest's job. One with a wrong apiVersion goes to the kind that can say so."""
-    names = [document.get("kind") for document in documents or ()]
-    return next((kind for name in names for kind in JOB_KINDS if kind.kind == name), DEFAULT)
+    for document in documents or ():
+        if namesakes := [kind for kind in JOB_KINDS if kind.kind == document.get("kind")]:
+            return kind_of(document) or namesakes[0]
+    return DEFAULT
 
 
 def kinds_to_search(name: str | None) -> tuple[type[Job], ...]:

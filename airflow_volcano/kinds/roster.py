@@ -6,9 +6,10 @@ from collections import Counter, deque
 from collections.abc import Collection
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from airflow_volcano.kinds.pods import NODE_LOST, Pod
+from airflow_volcano.kinds.shards import Indexes
 
 #: `failed` includes one that its node stopped or lost;
 #: `killed` means that it was deleted before its work had ended.
@@ -49,6 +50,24 @@ class Member:
         )
 
 
+class ShardError(NamedTuple):
+    """How a shard's pod failed. A later pod's is the greater."""
+
+    created_at: float
+    #: Completes "Shard 7 …".
+    story: str
+    #: Its exception, or else its last line.
+    words: str = ""
+
+
+class Stay(NamedTuple):
+    """One pod on its node."""
+
+    role: str
+    start: float
+    end: float | None
+
+
 class Roster:
     """Remembers pods after their deletion: Volcano removes a failed pod within milliseconds."""
 
@@ -67,6 +86,11 @@ class Roster:
         self.cut_short: dict[tuple[str, int], Member] = {}
         #: When the first pod got its node.
         self.placed_at: float | None = None
+        #: The shards of which a pod has succeeded, those of which one has failed by itself, and the errors.
+        self.finished = self.faulted = Indexes()
+        self.errors: dict[int, ShardError] = {}
+        #: By UID, the pods that `retire` has dropped. Whoever counts their time empties it.
+        self.retired: dict[str, Stay] = {}
         self.live = 0
         self.lingering = 0
         self._fates: Counter[tuple[str | None, Fate]] = Counter()
@@ -111,6 +135,10 @@ class Roster:
     def _index(self, member: Member) -> None:
         pod, fate = member.pod, member.fate
         self.placed_at = min(filter(None, (self.placed_at, pod.scheduled_at)), default=None)
+        if pod.is_shard and pod.ended and fate == "succeeded":
+            self.finished |= Indexes.of([pod.index])
+        elif pod.is_shard and fate == "failed" and not pod.interrupted:
+            self.faulted |= Indexes.of([pod.index])
         if fate == "succeeded":
             self.cut_short.pop((pod.role, pod.index), None)
         elif fate in ENDED and (pod.interrupted or pod.exited_0):
@@ -155,6 +183,13 @@ class Roster:
             index.pop(name, None)
         if self.cut_short.get(rank := (member.pod.role, member.pod.index)) is member:
             del self.cut_short[rank]
+
+    def retire(self, name: str) -> None:
+        """Drop a shard's pod that has ended."""
+        pod = self.members[name].pod
+        self.forget(name)
+        if start := pod.node and (pod.scheduled_at or pod.created_at):
+            self.retired[pod.uid] = Stay(pod.role, start, pod.finished_at or pod.deleted_at or start)
 
     def stopped_with(self, member: Member, roles: Collection[str]) -> bool:
         """Whether these roles exited 0 just after its disruption, as ranks do that agree to stop."""

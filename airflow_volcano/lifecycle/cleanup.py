@@ -28,6 +28,8 @@ from airflow_volcano.lifecycle.records import Emit, FailedCleanup, JobRef, Note,
 PODS_GO_SECONDS = 180
 STOP_SECONDS = 60
 RECHECK_SECONDS = 0.25
+#: Kubernetes deletes 20 pods a second. Thousands of shards that have ended hold nothing meanwhile.
+ENDED_SHARDS_SECONDS = 10
 _BATCH_JOBS = Resource("batch/v1", "Job")
 
 
@@ -113,7 +115,7 @@ async def bring_to_rest(
                 return ""
             if job.why_not_keepable:
                 return job.why_not_keepable
-            live = [pod for pod in await pods_of(client, ref) if not pod.ended]
+            live = await pods_of(client, ref, only_live=True)
             leaving = awaited(live, lost_nodes)
             # A job that waits only for pods on a dead node is as much at rest as it will ever be.
             if not leaving and (job.at_rest or (live and job.destination())):
@@ -143,7 +145,8 @@ async def _await_removal(client: Client, ref: JobRef, lost_nodes: Collection[str
     stranded: dict[str, Pod] = {}
     async for spent in rounds(math.inf, longest_pause=1):
         held = (ref.workload.has_finalizer or ref.fixed_name) and await read_job(client, ref)
-        pods = await pods_of(client, ref)
+        only_live = ref.workload.pods_stand_alone and spent > ENDED_SHARDS_SECONDS
+        pods = await pods_of(client, ref, only_live=only_live)
         left = awaited(pods, lost_nodes)
         going = {pod.uid for pod in left}
         for pod in (pod for pod in pods if pod.uid not in going):

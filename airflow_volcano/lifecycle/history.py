@@ -18,6 +18,7 @@ from airflow_volcano.diagnosis.cause import Fault
 from airflow_volcano.diagnosis.wording import amount, counted, duration
 from airflow_volcano.kinds.job import Job, Verdict
 from airflow_volcano.kinds.roster import Member
+from airflow_volcano.kinds.shards import UNFINISHED, Indexes, Shards
 from airflow_volcano.spec.accelerators import Accelerators
 from airflow_volcano.telemetry.record import Telemetry
 from airflow_volcano.telemetry.steps import StepSummary
@@ -98,11 +99,12 @@ class Submission:
     memory: dict[str, int] = field(default_factory=dict)
     #: The part of its run for which its pods were held after its failure.
     hold_seconds: float = 0
+    shards: Shards | None = None
 
     @property
     def was_withdrawn(self) -> bool:
-        """It never ran, and what takes its place spends no recovery."""
-        return self.had_no_room or self.code in (NOT_RESTARTED, WITHDRAWN)
+        """No fault ended it, so what takes its place spends no recovery."""
+        return self.had_no_room or self.code in (NOT_RESTARTED, WITHDRAWN, UNFINISHED)
 
     @property
     def had_no_room(self) -> bool:
@@ -155,6 +157,8 @@ class Summary:
     measured: UseSummary = field(default_factory=UseSummary)
     #: None if the gang never ran.
     goodput: float | None = None
+    #: Every shard that failed for good in the last job.
+    failed_indexes: tuple[int, ...] = ()
 
     @classmethod
     def of(
@@ -184,6 +188,7 @@ class Summary:
             lost_steps=steps.lost_steps,
             measured=UseSummary.of(each.use for each in history),
             goodput=_goodput(history, steps.lost_seconds, now),
+            failed_indexes=tuple(history[-1].shards.failed) if history and history[-1].shards else (),
         )
 
     @property
@@ -236,6 +241,10 @@ class JobRecord:
     rounds: tuple[Submission, ...] = ()
     start: RoundStart | None = None
     held_until: float | None = None
+
+    @property
+    def finished_shards(self) -> Indexes:
+        return self.submission.shards.done if self.submission and self.submission.shards else Indexes()
 
     @property
     def stage(self) -> tuple[int, ...]:

@@ -39,9 +39,10 @@ async def read_job(client: Client, ref: JobRef) -> Job | None:
     return ref.workload.of(raw) if raw and raw["metadata"]["uid"] == ref.uid else None
 
 
-async def pods_of(client: Client, ref: JobRef) -> list[Pod]:
-    listed = await client.list(PODS, ref.namespace, labelSelector=ref.pod_selector)
-    return list(filter(ref.outline().owns, map(ref.workload.read_pod, listed)))
+async def pods_of(client: Client, ref: JobRef, *, only_live: bool = False) -> list[Pod]:
+    query, job = {"fieldSelector": LIVE} if only_live else {}, ref.outline()
+    pages = client.pages(PODS, ref.namespace, labelSelector=ref.pod_selector, **query)
+    return [pod async for page in pages for pod in map(job.read_pod, page["items"] or ()) if job.owns(pod)]
 
 
 async def live_pods(client: Client, namespace: str | None) -> list[Obj]:
@@ -50,11 +51,12 @@ async def live_pods(client: Client, namespace: str | None) -> list[Obj]:
 
 
 async def read_roster(client: Client, ref: JobRef, job: Job) -> Roster:
-    roster = Roster()
+    roster, record = Roster(), JobRecord.read(job)
     for pod in await pods_of(client, ref):
         roster.observe(pod)
-    if culprit := JobRecord.read(job).culprit:
-        roster.remember(culprit)
+    if record.culprit:
+        roster.remember(record.culprit)
+    roster.finished |= record.finished_shards
     return roster
 
 
@@ -75,7 +77,7 @@ async def annotate(client: Client, ref: JobRef, values: Mapping[str, str | None]
 async def request_change(client: Client, ref: JobRef, change: Change) -> None:
     """Volcano sends no reply, and drops a command that comes during a restart: check the phase afterwards."""
     if change.patch:
-        return await _patch(client, ref, change.patch)
+        return await _patch(client, ref, change.patch, change.part)
     metadata = {
         "generateName": f"{ref.name[:40].rstrip('-.')}-{change.command.lower()}-",
         "namespace": ref.namespace,
@@ -97,7 +99,12 @@ def last_change(raw: Obj) -> float:
 
 
 def owner_reference(ref: JobRef) -> Obj:
-    return {"apiVersion": ref.resource.api_version, "kind": ref.kind, "name": ref.name, "uid": ref.uid}
+    return {
+        "apiVersion": ref.resource.api_version,
+        "kind": ref.resource.kind,
+        "name": ref.name,
+        "uid": ref.uid,
+    }
 
 
 def superseded(job: Job, rules: Rules) -> bool:
@@ -105,7 +112,7 @@ def superseded(job: Job, rules: Rules) -> bool:
     return rules.owns_job and holder.isdigit() and 0 < rules.try_number < int(holder)
 
 
-async def _patch(client: Client, ref: JobRef, patch: Mapping[str, Any]) -> None:
+async def _patch(client: Client, ref: JobRef, patch: Mapping[str, Any], part: str | None = None) -> None:
     """Patch this very job: the UID makes the server refuse a namesake."""
     body = {**patch, "metadata": {**patch.get("metadata", {}), "uid": ref.uid}}
-    await client.patch(ref.resource, ref.namespace, ref.name, body)
+    await client.patch(ref.resource, ref.namespace, ref.name, body, part)

@@ -21,7 +21,7 @@ from airflow_volcano.diagnosis.evidence import Snapshot
 from airflow_volcano.diagnosis.room import Demand
 from airflow_volcano.errors import JobFailedError
 from airflow_volcano.kinds.job import Job, Tolerance, annotations_of
-from airflow_volcano.kinds.registry import DEFAULT, kind_named
+from airflow_volcano.kinds.registry import DEFAULT, kind_named, kind_of
 from airflow_volcano.lifecycle.history import Submission, Summary, recoveries_after
 from airflow_volcano.telemetry.record import Telemetry
 from airflow_volcano.telemetry.use import PodUse
@@ -49,9 +49,8 @@ class JobRef:
     def of(cls, raw: Mapping[str, Any]) -> JobRef:
         meta, annotations = raw["metadata"], annotations_of(raw)
         fixed = "fixed-name" in annotations or "spec-hash" not in annotations
-        return cls(
-            meta["namespace"], meta["name"], meta["uid"], raw["kind"], meta.get("creationTimestamp"), fixed
-        )
+        kind = (kind_of(raw) or kind_named(raw["kind"])).kind_name()
+        return cls(meta["namespace"], meta["name"], meta["uid"], kind, meta.get("creationTimestamp"), fixed)
 
     @property
     def workload(self) -> type[Job]:
@@ -59,7 +58,7 @@ class JobRef:
 
     @property
     def resource(self) -> Resource:
-        return Resource(self.workload.api_version, self.kind)
+        return Resource(self.workload.api_version, self.workload.kind)
 
     @property
     def pod_selector(self) -> str:
@@ -163,6 +162,8 @@ class Rules:
     alternatives: tuple[Alternative, ...] = ()
     alternative: int = 0
     fallback_after: float = 600
+    #: If the job fails, it stays for the retry, which leaves out the shards that are done.
+    keeps_for_retry: bool = False
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Rules:
@@ -181,7 +182,7 @@ class Rules:
 
     def deletes(self, *, succeeded: bool) -> bool:
         also = OnFinish.DELETE_SUCCEEDED if succeeded else OnFinish.KEEP_UNTIL_TEARDOWN
-        return self.on_finish in (OnFinish.DELETE, also)
+        return self.on_finish in (OnFinish.DELETE, also) and (succeeded or not self.keeps_for_retry)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,12 +8,15 @@ from itertools import takewhile
 
 from airflow_volcano.diagnosis.cause import Fault
 from airflow_volcano.diagnosis.wording import amount, duration
+from airflow_volcano.kinds.shards import UNFINISHED
 from airflow_volcano.lifecycle.history import WITHDRAWN, Submission, last_faulted, recoveries_after
 from airflow_volcano.lifecycle.records import Alert, JobRef, Outcome, Rules
 
 #: After a job that ran this long, a fault is a new one, and is recovered at once.
 STEADY_SECONDS = 300
 LONGEST_BACKOFF = 300
+#: So many jobs in a row may end without one more shard that is known to be done.
+MOST_JOBS_IN_VAIN = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,10 @@ def decide(outcome: Outcome, rules: Rules) -> Finish | Resubmit:
     next_rules = replace(rules, history=history, avoided=_bad_nodes(history), telemetry=outcome.telemetry)
     if latest.had_no_room:
         return Resubmit(next_rules, 0, allowed_again(latest.avoided[0]))
+    if latest.code == UNFINISHED:
+        if sum(each.shards == latest.shards for each in history) > MOST_JOBS_IN_VAIN:
+            return Finish("They have run again several times. Check that nothing deletes their pods.")
+        return Resubmit(next_rules, 0, "A new job runs them again. That spends no attempt and no recovery.")
     next_rules = replace(next_rules, alternative=latest.gave_way_to or 0)
     if latest.was_withdrawn:
         return Resubmit(next_rules, 0, "A new job takes its place. That spends no recovery.")
@@ -109,7 +116,7 @@ def replacement_alert(ref: JobRef, rules: Rules) -> Alert | None:
     """For a job that has taken the place of another."""
     old = rules.history[-1]
     if old.code != WITHDRAWN:
-        return None if old.had_no_room else recovery_alert(ref, rules)
+        return None if old.had_no_room or old.code == UNFINISHED else recovery_alert(ref, rules)
     title = next(
         (each.title for each in rules.alternatives if each.number == rules.alternative), "its first choice"
     )

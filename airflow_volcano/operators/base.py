@@ -72,7 +72,7 @@ class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
         on_finish_action: str = "delete_job",
         on_kill_action: str = "delete_job",
         on_abort: Literal["fail", "wait"] = "fail",
-        allow_failed_pods: bool = False,
+        allow_failed_pods: bool | int = False,
         fail_fast: bool = True,
         skip_on_exit_code: int | Container[int] | None = None,
         max_recoveries: int | None = None,
@@ -141,7 +141,7 @@ class VolcanoBaseOperator(TemplatedOperator, DrivenOperator):
         from airflow_volcano.kinds.registry import kind_in, kind_named
 
         request = self.request(context, hook)
-        kind = kind_named(self.kind) if self.kind else kind_in(request.documents)
+        kind = kind_named(self.kind) if self.kind else kind_in(request.documents or request.outline)
         return kind.compose(request, hook.lookup(self.namespace))
 
     @property

@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+from airflow_volcano.kinds.batch import manifest as batch
+from airflow_volcano.kinds.batch.build import ARGUMENTS as SHARDING
+from airflow_volcano.kinds.batch.build import BatchRequest
 from airflow_volcano.kinds.vcjob import manifest as vcjob
-from airflow_volcano.operators.pod_arguments import REFUSED, PodArgumentsOperator
+from airflow_volcano.operators.job_arguments import NEVER_DEFAULTS, JobArgumentsOperator
+from airflow_volcano.operators.pod_arguments import REFUSED
 from airflow_volcano.spec.pods.arguments import WHOLE_PODS
 from airflow_volcano.spec.request import POD_ARGUMENTS, JobRequest
 from airflow_volcano.task.arguments import pod_defaults
@@ -26,15 +30,16 @@ _SHAPING = ("overrides", "framework", "labels", "annotations", "min_available")
 _PLACING = ("queue_name", "priority_class_name", "network_topology")
 
 
-class VolcanoJobOperator(PodArgumentsOperator):
+class VolcanoJobOperator(JobArgumentsOperator):
     """Submit a Volcano job, follow it with its logs, and clean up after it.
 
-    Give one of `image` (with `roles`, if the pods differ), `manifest` or `job_template`. It also takes the
-    arguments of KubernetesPodOperator. docs/reference.md describes every argument.
+    Give one of `image` (with `roles`, if the pods differ, or `completions` for shards), `manifest` or
+    `job_template`. It also takes the arguments of KubernetesPodOperator and KubernetesJobOperator.
+    docs/reference.md describes every argument.
     """
 
     template_fields: Sequence[str] = (
-        *PodArgumentsOperator.template_fields,
+        *JobArgumentsOperator.template_fields,
         "replicas",
         "roles",
         "min_available",
@@ -57,6 +62,7 @@ class VolcanoJobOperator(PodArgumentsOperator):
         manifest = kwargs.get("manifest", (kwargs.get("default_args") or {}).get("manifest"))
         if manifest is not None or job_template is not None:
             unwanted += [*POD_ARGUMENTS, *_OF_ONE_POD]
+        unwanted += [*NEVER_DEFAULTS, *(SHARDING if kwargs.get("completions") is None else ())]
         super().__init__(**kwargs, **pod_defaults.blanks(kwargs, unwanted))
         self.replicas = replicas
         self.roles = roles
@@ -71,9 +77,12 @@ class VolcanoJobOperator(PodArgumentsOperator):
         pod = self.known_pod()
         if not self.is_built_from_arguments:
             pod = self.values_of(*WHOLE_PODS)
-        vcjob.check_arguments(
-            manifest=self.manifest, job_template=self.job_template, **self._arguments() | pod
-        )
+        given = self.values_of("manifest", "job_template") | self._arguments() | pod
+        if self._sharding:
+            unfit = {"allow_failed_pods": self.allow_failed_pods, "result_file": self.do_xcom_push}
+            batch.check_arguments(**given, **self._sharding, **unfit)
+        else:
+            vcjob.check_arguments(**given)
 
     def request(self, context: Context | None, hook: VolcanoHook) -> JobRequest:
         source: Obj
@@ -89,11 +98,12 @@ class VolcanoJobOperator(PodArgumentsOperator):
             metadata = (source["base_pod"] or {}).get("metadata", {})
             self.name = self.name or metadata.get("name")
             self.namespace = self.namespace or metadata.get("namespace")
-        return JobRequest(
+        return (BatchRequest if self._sharding else JobRequest)(
             default_queue=hook.target.queue_name,
             allow_failed_pods=self.allow_failed_pods,
             result_file=self.do_xcom_push,
             **source,
+            **self._sharding,
             **self._arguments(),
         )
 
@@ -104,6 +114,10 @@ class VolcanoJobOperator(PodArgumentsOperator):
     @property
     def is_built_from_arguments(self) -> bool:
         return self.manifest is None and self.job_template is None
+
+    @property
+    def _sharding(self) -> dict[str, Any]:
+        return {name: value for name, value in self.values_of(*SHARDING).items() if value is not None}
 
     def _arguments(self) -> dict[str, Any]:
         given = self.values_of(*_DESCRIBING, *_SHAPING, *_PLACING)

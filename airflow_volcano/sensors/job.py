@@ -45,7 +45,7 @@ class VolcanoJobSensor(compat.BaseSensorOperator):
         get_logs: bool = True,
         log_pods: Literal["auto", "all"] | Sequence[str] = "auto",
         on_abort: Literal["fail", "wait"] = "fail",
-        allow_failed_pods: bool = False,
+        allow_failed_pods: bool | int = False,
         fail_fast: bool = True,
         kind: str | None = None,
         **kwargs: Any,

@@ -10,7 +10,10 @@ from airflow_volcano.spec.bundle import job_shape
 from airflow_volcano.spec.identity import forget_earlier_stamp
 from airflow_volcano.spec.parse.merge import merge
 from airflow_volcano.spec.pods import checks as pod_checks
+from airflow_volcano.spec.request import MESSAGE_PATH, RESULT_PATH
 from airflow_volcano.spec.schema.shape import Findings, conform, raise_for
+
+QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
 
 
 def source_problems(given: Collection[str], building: Collection[str], needed: str) -> Iterator[str]:
@@ -45,6 +48,15 @@ def tag(holder: Obj, metadata: Mapping[str, Mapping[str, str]]) -> None:
     for field, pairs in metadata.items():
         if pairs:
             holder.setdefault("metadata", {}).setdefault(field, {}).update(pairs)
+
+
+def ask_for_result(role: str, template: Mapping[str, Any]) -> Iterator[str]:
+    """Make the first container's result file its termination message. Yields what stands in the way."""
+    container = template["spec"]["containers"][0]
+    if container.get("terminationMessagePath") in (None, MESSAGE_PATH, RESULT_PATH):
+        container["terminationMessagePath"] = RESULT_PATH
+    else:
+        yield f"do_xcom_push: needs the terminationMessagePath of {role} for {RESULT_PATH}; remove one"
 
 
 def is_volcano(scheduler_name: str | None) -> bool:

@@ -7,12 +7,13 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.identity import OUR_LABELS
 from airflow_volcano.spec.limits import MAX_PODS
+from airflow_volcano.spec.parse.merge import merge
 from airflow_volcano.spec.parse.scalars import as_integer, model_fields, normalise
 from airflow_volcano.spec.pods import checks as pod_checks
 from airflow_volcano.spec.pods.arguments import WHOLE_PODS
@@ -56,8 +57,19 @@ class JobRequest:
     priority_class_name: str | None = None
     min_available: int | str | None = None
     network_topology: Mapping[str, Any] | None = None
-    allow_failed_pods: bool = False
+    allow_failed_pods: bool | int = False
     result_file: bool = False
+    #: Without a manifest: the type of the job that is built, unless that is Volcano's own.
+    outline: ClassVar[Sequence[Obj]] = ()
+
+    @property
+    def base_template(self) -> Obj | None:
+        """`base_pod` without what the job decides: its pods' names, namespace and priority."""
+        decided = {
+            "metadata": dict.fromkeys(("name", "generateName", "namespace")),
+            "spec": {"priorityClassName": None} if self.priority_class_name else {},
+        }
+        return self.base_pod and merge(self.base_pod, decided)
 
     def widened(self, wider: type[R]) -> R:
         """The same request, as that of a kind which takes more arguments."""

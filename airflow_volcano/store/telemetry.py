@@ -30,6 +30,8 @@ class ProgressView(Struct):
     steps_per_second: float | None
     seconds_left: float | None
     lost_steps: int | None
+    #: The steps are shards that are done.
+    of_shards: bool = False
 
 
 class PodUseView(Struct, omit_defaults=True):
@@ -66,7 +68,9 @@ def telemetry_of(update: JobUpdate) -> TelemetryView | None:
     progress = None
     if last := summary.progress:
         pace = steps.run.moved_at or None, steps.run.rate, steps.seconds_left
-        progress = ProgressView(last.step, last.total, last.metrics, *pace, summary.lost_steps)
+        progress = ProgressView(
+            last.step, last.total, last.metrics, *pace, summary.lost_steps, bool(job.shards)
+        )
     # A copy, since the view is stored by another thread.
     chart = msgspec.msgpack.decode(msgspec.msgpack.encode(record.chart), type=Chart)
     return TelemetryView(progress, summary.measured, summary.goodput, chart)

@@ -17,6 +17,7 @@ from airflow_volcano.diagnosis.cause import Cause
 from airflow_volcano.diagnosis.evidence import Snapshot
 from airflow_volcano.diagnosis.wording import amount, verbatim
 from airflow_volcano.kinds.roster import ENDED, Fate, Member
+from airflow_volcano.kinds.shards import Shards
 from airflow_volcano.lifecycle.records import JobUpdate
 from airflow_volcano.store.history import HistoryRow, Totals, rows_of, totals_of
 from airflow_volcano.store.place import PlaceInLine, place_of
@@ -94,13 +95,18 @@ class View(Struct):
     place: PlaceInLine | None = None
     #: None until the program has reported, or a runner has measured.
     telemetry: TelemetryView | None = None
+    #: With these, `pods` has only the live ones and the last to end, and `fates` counts shards.
+    shards: Shards | None = None
 
 
 def view_of(update: JobUpdate) -> View:
     snapshot, job, roster = update.snapshot, update.snapshot.job, update.snapshot.roster
     cause, place = update.cause, snapshot.place
+    shards, fates = job.known_shards(roster), Counter[str](member.fate for member in roster.members.values())
+    if shards:
+        fates = +Counter({**fates, "succeeded": len(shards.done), "failed": len(shards.failed), "killed": 0})
     return View(
-        kind=job.kind,
+        kind=job.kind_name(),
         namespace=job.namespace,
         name=job.name,
         phase=job.phase,
@@ -113,13 +119,14 @@ def view_of(update: JobUpdate) -> View:
         shares=_shares(snapshot),
         cause=without_holders(cause) if cause and place and not place.only_namespace else cause,
         succeeded=update.succeeded if update.final else None,
-        fates=dict(Counter(member.fate for member in roster.members.values())),
-        pods=_pods(update, _first_to_fail(update)),
+        fates=dict(fates),
+        pods=_pods(update, None if shards else _first_to_fail(update)),
         seen=int(snapshot.now),
         totals=totals_of(update.history),
         history=rows_of(update.history),
         place=place_of(snapshot),
         telemetry=telemetry_of(update),
+        shards=shards,
     )
 
 

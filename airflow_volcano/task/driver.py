@@ -221,6 +221,10 @@ class Driver:
         if outcome.succeeded:
             self._finish_success(ref)
             return self._task.succeed(value)
+        if outcome.exit_code in self.rules.skip_on_exit_codes:
+            self.rules = replace(self.rules, keeps_for_retry=False)
+        elif self.rules.keeps_for_retry and outcome.code not in ("superseded", "job-gone"):
+            self.emit(Note(f"The retry learns from {ref.title} which shards are done, and then removes it."))
         if outcome.code != "superseded":
             self.finish(ref, succeeded=False)
         return self._task.fail(outcome)
@@ -337,7 +341,7 @@ class Driver:
             return None
         if outcome.report:
             self.emit(warning(outcome.report))
-        patience = min(BRIEFLY if self._has_retry_left else math.inf, _api_retry_seconds())
+        patience = min(BRIEFLY if self.has_retry_left else math.inf, _api_retry_seconds())
         value = self._persist("read the result", partial(self._task.collect, self, ref, outcome), patience)
         self._persist("push the task's XCom", partial(self._push_all, self.rules.pending_xcom), patience)
         return value
@@ -359,7 +363,7 @@ class Driver:
 
         if not self.rules.owns_job:
             return
-        may_wait = self._has_retry_left and self.rules.deletes(succeeded=True)
+        may_wait = self.has_retry_left and self.rules.deletes(succeeded=True)
         if not (may_wait and after_success(self.ti, self._task, later)):
             self.finish(ref, succeeded=True)
 
@@ -380,7 +384,7 @@ class Driver:
                 self._heed_signal()
             except KilledError as killed:
                 error = killed
-        goes_on = self._has_retry_left and getattr(error, "retryable", True)
+        goes_on = self.has_retry_left and getattr(error, "retryable", True)
         # A job that has succeeded was in time. Only our own steps after it were not.
         timed_out &= not (self._outcome and self._outcome.succeeded)
         if isinstance(error, KilledError):
@@ -442,7 +446,7 @@ class Driver:
                 self._heed_signal()
 
     @property
-    def _has_retry_left(self) -> bool:
+    def has_retry_left(self) -> bool:
         return bool(self.ti.try_number <= self.ti.max_tries)
 
     @property

@@ -25,7 +25,7 @@ def rules_to_watch(
     try_number: int = 0,
     get_logs: bool = True,
     log_pods: str | Sequence[str] = "auto",
-    allow_failed_pods: bool = False,
+    allow_failed_pods: bool | int = False,
     fail_fast: bool = True,
     on_abort: str = "fail",
 ) -> Rules:

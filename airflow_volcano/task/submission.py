@@ -11,6 +11,7 @@ import msgspec
 from airflow_volcano import compat
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.kinds.job import annotations_of
+from airflow_volcano.kinds.registry import kind_in
 from airflow_volcano.lifecycle import blocking
 from airflow_volcano.lifecycle.follow.arrival import has_verdict
 from airflow_volcano.lifecycle.history import JobRecord, Summary
@@ -59,13 +60,14 @@ def submit_job(operator: VolcanoBaseOperator, driver: Driver) -> bool:
         if old and not is_near:
             outlast_timeout(remove_replaced(old_client, old, driver.rules, driver.emit))
         rules, client, bundle = choices.take(choice), choice.hook.client, choice.bundle
+    kind = kind_in([bundle.job])
     if choice.number:
         driver.emit(Note(f"The job runs {choice.alternative.title}."))
     if note := allow_rounds(bundle, choice.operator, rules, client):
         driver.emit(note)
     if not (old or operator.deferrable) and compat.is_scheduled(driver.ti):
         # A deferrable task leaves this to its triggerer.
-        remove_orphans(client, OrphanScope(client.access, choice.namespace, bundle.job["kind"]))
+        remove_orphans(client, OrphanScope(client.access, choice.namespace, kind.kind_name()))
     submitter = (
         Replacer(client, bundle, rules, driver.emit, old if is_near else None)
         if old
@@ -79,7 +81,12 @@ def submit_job(operator: VolcanoBaseOperator, driver: Driver) -> bool:
         # The server escapes what it quotes, and Airflow masks a secret only in its exact form.
         error.args = (safe_to_log(str(error), known_secrets(bundle, compat.redact)),)
         raise
-    driver.rules = replace(driver.rules, secrets=_secrets(bundle, submitter.job), avoided=submitter.avoided)
+    driver.rules = replace(
+        driver.rules,
+        secrets=_secrets(bundle, submitter.job),
+        avoided=submitter.avoided,
+        keeps_for_retry=_is_kept_for_retry(driver, bundle),
+    )
     driver.reporter.submitted(ref, submitter.job, driver.rules)
     operator.announce(driver, ref, identity.key)
     # Only an adopted job has a status yet.
@@ -106,6 +113,7 @@ def pick_up_job(operator: VolcanoBaseOperator, driver: Driver) -> JobRef | None:
         history=tuple(each for each in earlier if each.uid != ref.uid),
         avoided=noted.avoided if noted else (),
         memory=noted.memory if noted else {},
+        keeps_for_retry=_is_kept_for_retry(driver, bundle),
     )
     operator.announce(driver, ref, identity.key)
     return ref
@@ -126,6 +134,10 @@ def _job_at(place: Choice, driver: Driver) -> tuple[JobRef, Obj] | None:
     refs = blocking.run(Submitter(client, place.bundle, driver.rules.tolerance, driver.emit).ours())
     raw = blocking.run(client.get(refs[0].resource, refs[0].namespace, refs[0].name)) if refs else None
     return (refs[0], raw) if raw else None
+
+
+def _is_kept_for_retry(driver: Driver, bundle: Bundle) -> bool:
+    return driver.has_retry_left and kind_in([bundle.job]).unsent(bundle.job).shards is not None
 
 
 def _secrets(bundle: Bundle, job: Obj) -> list[SecretPlace]:

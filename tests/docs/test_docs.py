@@ -9,8 +9,9 @@ import pytest
 import airflow_volcano
 from airflow_volcano import VolcanoHook, VolcanoJobOperator, compat
 from airflow_volcano.cli import COMMANDS
+from airflow_volcano.kinds.batch.build import ARGUMENTS as SHARDING
 from airflow_volcano.operators.base import VolcanoBaseOperator
-from airflow_volcano.operators.pod_arguments import PodArgumentsOperator
+from airflow_volcano.operators.job_arguments import JobArgumentsOperator
 from airflow_volcano.provider import CONNECTION_FIELDS, SETTINGS
 from airflow_volcano.spec.request import POD_ARGUMENTS
 from tests.docs.test_interface import parameters_of, public_classes
@@ -18,8 +19,9 @@ from tests.docs.test_interface import parameters_of, public_classes
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE = (ROOT / "docs/reference.md").read_text()
-#: from-kubernetes-pod-operator.md has these.
-POD_OPERATORS = parameters_of(PodArgumentsOperator).keys() - {
+#: from-kubernetes-pod-operator.md and shards.md have these.
+POD_OPERATORS = parameters_of(JobArgumentsOperator).keys() - {
+    *SHARDING,
     *parameters_of(VolcanoBaseOperator),
     *POD_ARGUMENTS,
 }

@@ -10,12 +10,14 @@ from tests.rig.cluster import wait_until
 from tests.rig.jobs import FOREVER
 from tests.rig.kinds import ROOM
 
-pytestmark = pytest.mark.rights("ray", "trainer", *(("spark", "kubeflow") if kinds.REAL else ()))
+pytestmark = pytest.mark.rights("ray", "trainer", "shards", *(("spark", "kubeflow") if kinds.REAL else ()))
 
 FIRST = {"try_number": 1, "max_tries": 2}
 RETRY = {"try_number": 2, "max_tries": 2}
 CLEARED = {"try_number": 2, "max_tries": 3}
-KINDS = ["vcjob", "rayjob", "trainjob", *kinds.REAL]
+#: The sandbox has no controller for Kubernetes' own Job.
+SHARDS = pytest.param("shards", marks=pytest.mark.tiers("apiserver", "kubeconfig"))
+KINDS = ["vcjob", "rayjob", "trainjob", SHARDS, *kinds.REAL]
 also_old_kuberay = pytest.mark.parametrize("kind", [*KINDS, "rayjob-1.5"], indirect=True)
 
 
@@ -109,8 +111,8 @@ def test_a_kill_removes_a_running_job(kind, start, left, cluster, namespace, sma
     task = start(FOREVER)
     task.wait_for("] up")
     [group] = cluster.list("podgroups", namespace)
-    # Spark's driver starts alone, and then creates the executors.
-    gang = 1 if kind.plural == "sparkapplications" else 2
+    # Spark's driver starts alone, and then creates the executors. Shards are no gang.
+    gang = 1 if kind.plural in ("sparkapplications", "batchjobs") else 2
     assert (group["spec"]["queue"], group["spec"]["minMember"]) == (small_queue, gang)
     assert {pod["metadata"]["labels"]["task_id"] for pod in cluster.list("pods", namespace)} == {"job"}
 
@@ -120,7 +122,7 @@ def test_a_kill_removes_a_running_job(kind, start, left, cluster, namespace, sma
 
 @pytest.mark.slow
 def test_a_job_too_large_for_its_queue_says_so_and_a_kill_removes_it(start, queue, left):
-    task = start(FOREVER, queue_name=queue(capability={"cpu": "60m"}))
+    task = start(FOREVER, queue_name=queue(capability={"cpu": "40m"}))
     task.wait_for("[exceeds-queue]")
     task.kill()
     wait_until(lambda: left() == [])

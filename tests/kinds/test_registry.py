@@ -21,12 +21,13 @@ pytestmark = pytest.mark.rights("ray", "trainer")
 PACKAGE = Path(airflow_volcano.__file__).parent
 #: The thin operators, and what is about Volcano's own job by its nature.
 SPECIFIC = re.compile(
-    r"kinds/(\w+/|registry)|operators/(job|ray|train)\.py|sandbox/|flow/|decorators/|__init__\.py"
+    r"kinds/(\w+/|registry)|operators/(job|job_arguments|ray|train)\.py|sandbox/|flow/|decorators/|__init__\.py"
 )
 
 
 def test_generic_code_names_no_kind():
-    others = [kind for kind in JOB_KINDS if kind is not DEFAULT]
+    # Kubernetes' own Job has only everyday words.
+    others = [kind for kind in JOB_KINDS if kind.kind != DEFAULT.kind]
     words = {
         word for kind in others for word in (kind.kind, kind.api_version.partition("/")[0], kind.product)
     }
@@ -37,6 +38,7 @@ def test_generic_code_names_no_kind():
                 r"kinds\.\w+\.\w+ import",
                 r"kinds\.\w+ import manifest",
                 "jobset",
+                r"\bBatchJob\b|\bJob\.batch",
                 r"\bvcjob",
                 r"batch\.volcano\.sh/",
             ]

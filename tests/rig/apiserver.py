@@ -1,4 +1,4 @@
-"""Real etcd, kube-apiserver and garbage collector on loopback, with the stand-ins as Volcano and kubelet.
+"""Real etcd, kube-apiserver, garbage collector and job controller on loopback, with the stand-ins.
 
     with ApiServer() as server:
         namespace = server.cluster.make_namespace()
@@ -126,7 +126,7 @@ class ApiServer:
             "kube-controller-manager",
             """--kubeconfig=admin --leader-elect=false --secure-port=0
             --kube-api-qps=500 --kube-api-burst=1000
-            --controllers=garbagecollector,namespace,serviceaccount,resourcequota""",
+            --controllers=garbagecollector,namespace,serviceaccount,resourcequota,job""",
         )
         self._wait(lambda: self.cluster.get("serviceaccounts", "default", "default"))
 

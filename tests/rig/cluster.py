@@ -147,7 +147,7 @@ class Cluster:
         """
         return [
             f"{plural}/{obj['metadata']['name']}"
-            for plural in ("jobs", "pods", "podgroups")
+            for plural in ("jobs", "batchjobs", "pods", "podgroups")
             for obj in self.list(plural, namespace)
         ]
 
@@ -164,6 +164,7 @@ class Cluster:
     def drop_namespace(self, name):
         # A real namespace takes its time to go, and the next test needs the room on the nodes.
         self.delete("jobs", None, name)
+        self.delete("batchjobs", None, name)
         self.delete("pods", None, name, gracePeriodSeconds=1)
         self.delete("namespaces", name)
         for made in [each for each in self._made if each[1].endswith(name)]:

@@ -107,11 +107,15 @@ def let_pods_make_pods(cluster, namespace):
 
 @contextmanager
 def running(name, cluster, namespace):
-    """The `Kind` called vcjob, rayjob, rayjob-1.5 or trainjob, or one of `REAL`, with its controller."""
+    """The `Kind` called vcjob, shards, rayjob, rayjob-1.5 or trainjob, or one of `REAL`."""
     shared = {"image": "busybox:1.36", "container_resources": CPU}
     if name == "vcjob":
         own = {**shared, "replicas": 2, "pod_template": QUICK}
         yield Kind("VolcanoJobOperator", "jobs", lambda script: {**own, "cmds": ["sh", "-c", script]})
+        return
+    if name == "shards":
+        own = {**shared, "completions": 2, "pod_template": QUICK}
+        yield Kind("VolcanoJobOperator", "batchjobs", lambda script: {**own, "cmds": ["sh", "-c", script]})
         return
     real = cluster.tier == "kubeconfig"
     if real:

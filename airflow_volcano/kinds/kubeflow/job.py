@@ -14,7 +14,7 @@ from airflow_volcano.kinds.pods import Pod, seconds
 from airflow_volcano.kinds.roster import Member, Roster
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle
-from airflow_volcano.spec.compose import overridden, shaped
+from airflow_volcano.spec.compose import QUEUE_ANNOTATION, ask_for_result, overridden, shaped
 from airflow_volcano.spec.names import MAX_NAME
 from airflow_volcano.spec.request import Cluster, JobRequest, Placement, refuse_arguments
 from airflow_volcano.spec.schema.shape import Findings, raise_for
@@ -108,7 +108,7 @@ class KubeflowJob(DelegatedJob):
         findings.problems.extend(manifest.policy_problems(spec, sum(cls.replicas(spec, r) for r in roles)))
         findings.problems.extend(cls.problems(spec))
         if request.result_file:
-            findings.problems.extend(manifest.ask_for_result(next(iter(cls.role_specs(spec))), templates[0]))
+            findings.problems.extend(ask_for_result(next(iter(cls.role_specs(spec))), templates[0]))
         raise_for(findings)
         findings.notes.extend(manifest.fill_policy(job, templates, request.default_queue))
         findings.notes.extend(cls.fill_omissions(spec))
@@ -128,7 +128,7 @@ class KubeflowJob(DelegatedJob):
             RolePlan.of(name.lower(), cls.replicas(spec, name), role.get("template") or {})
             for name, role in specs.items()
         )
-        annotated = (raw["metadata"].get("annotations") or {}).get(manifest.QUEUE_ANNOTATION)
+        annotated = (raw["metadata"].get("annotations") or {}).get(QUEUE_ANNOTATION)
         return cls(
             **cls.metadata(raw),
             phase=phase,

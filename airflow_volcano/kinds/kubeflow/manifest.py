@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
 
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.compose import is_volcano, tag
+from airflow_volcano.spec.compose import QUEUE_ANNOTATION, is_volcano, tag
 from airflow_volcano.spec.pods import checks as pod_checks
 from airflow_volcano.spec.quoting import listed, quoted, whole
-from airflow_volcano.spec.request import RESULT_PATH, Placement
+from airflow_volcano.spec.request import Placement
 from airflow_volcano.spec.schema.core import POD_TEMPLATE
 from airflow_volcano.spec.schema.language import TEXT_MAP, MapOf, fields
 
-QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
 REPLICA_SPECS = MapOf(fields("restartPolicy replicas:int", template=POD_TEMPLATE))
 RUN_POLICY = fields(
     """cleanPodPolicy managedBy activeDeadlineSeconds:int backoffLimit:int ttlSecondsAfterFinished:int
@@ -93,12 +91,3 @@ def fill_policy(job: Obj, templates: list[Obj], default_queue: str | None) -> It
     if "cleanPodPolicy" not in job["spec"]["runPolicy"]:
         job["spec"]["runPolicy"]["cleanPodPolicy"] = "Running"
         yield "Workers would go on running after the job's end: using cleanPodPolicy: Running."
-
-
-def ask_for_result(role: str, template: Mapping[str, Any]) -> Iterator[str]:
-    """Make the first container's result file its termination message. Yields what stands in the way."""
-    container = template["spec"]["containers"][0]
-    if container.get("terminationMessagePath") in (None, "/dev/termination-log", RESULT_PATH):
-        container["terminationMessagePath"] = RESULT_PATH
-    else:
-        yield f"do_xcom_push: needs the terminationMessagePath of {role} for {RESULT_PATH}; remove one"

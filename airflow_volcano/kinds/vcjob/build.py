@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.vcjob.frameworks import LEADERS, default_roles
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.parse.merge import merge
 from airflow_volcano.spec.parse.scalars import as_integer, as_text
 from airflow_volcano.spec.pods.arguments import combined
 from airflow_volcano.spec.quoting import quoted
@@ -26,7 +25,7 @@ def build_spec(request: JobRequest, framework: str | None) -> Obj:
             template = pod_template(**arguments, defaults=defaults, prefix=prefix, main=main)
             if isinstance(source, Role):
                 return template
-            return combined(_base_pod(request), template, request.pod_additions)
+            return combined(request.base_template, template, request.pod_additions)
         except SpecError as error:
             problems.extend(error.problems)
             return None
@@ -63,14 +62,3 @@ def build_spec(request: JobRequest, framework: str | None) -> Obj:
 
 def ending_policies() -> list[Obj]:
     return [{"event": event, "action": "TerminateJob"} for event in ("PodFailed", "PodEvicted")]
-
-
-def _base_pod(request: JobRequest) -> Obj | None:
-    """Without what the job decides: its pods' names and namespace, and their priority if it has one."""
-    return request.base_pod and merge(
-        request.base_pod,
-        {
-            "metadata": dict.fromkeys(("name", "generateName", "namespace")),
-            "spec": {"priorityClassName": None} if request.priority_class_name else {},
-        },
-    )

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from airflow_volcano.kinds.job import Change, Job, RolePlan, Tolerance, Verdict
+from airflow_volcano.kinds.job import BACKSTOP_TTL_SECONDS, Change, Job, RolePlan, Tolerance, Verdict
 from airflow_volcano.kinds.pods import Pod
 from airflow_volcano.kinds.roster import FATES, Member, Roster
 from airflow_volcano.kinds.vcjob import manifest, rounds
@@ -19,8 +19,6 @@ from airflow_volcano.spec.request import Cluster, JobRequest
 from airflow_volcano.spec.schema.shape import Findings, raise_for
 
 DEFAULT_MAX_RETRY = 3
-#: Removes a finished job whose task never came back for it. Long, since the verdict goes with the job.
-BACKSTOP_TTL_SECONDS = 7 * 24 * 3600
 _ENDINGS = {"Completing": "Completed", "Terminating": "Terminated", "Aborting": "Aborted"}
 COMPLETED = Verdict(True, "completed", "completed")
 
@@ -227,7 +225,9 @@ class VcJob(Job):
         successes = {name: roster.count("succeeded", role=name) for name in self.tasks}
         if self._min_success_met(roster):
             return False
-        if tolerance.allow_failed_pods and (self._goal_met(roster) or self._enough(successes)):
+        unfinished = roster.count("failed") + sum(m.fate != "failed" for m in roster.cut_short.values())
+        is_allowed = tolerance.allow_failed_pods and tolerance.allows(unfinished)
+        if is_allowed and (self._goal_met(roster) or self._enough(successes)):
             return False
         if self._goal_met(roster):
             return roster.stopped_with(member, self._completing_tasks)
@@ -255,6 +255,8 @@ class VcJob(Job):
     def judge_status(self, roster: Roster, tolerance: Tolerance) -> Verdict | None:
         match self.phase:
             case "Completed":
+                return self._judge_completed(roster, tolerance)
+            case "Failed" if self._is_within_limit(roster, tolerance):
                 return self._judge_completed(roster, tolerance)
             case "Failed":
                 return Verdict(False, "job-failed", "failed")
@@ -292,9 +294,20 @@ class VcJob(Job):
         if not failed:
             return COMPLETED
         summary = f"completed, but {failed} of its {self.size} pods failed"
-        if tolerance.allow_failed_pods or self._own_goal_met(roster):
+        if not (roster.count("succeeded") or self.counted_succeeded):
+            return Verdict(False, "failed-pods", f"{summary}, and none succeeded")
+        if tolerance.allows(failed) or self._own_goal_met(roster):
             return Verdict(True, "failed-pods", summary)
-        return Verdict(False, "failed-pods", summary, "If that is acceptable, set allow_failed_pods=True.")
+        remedy = (
+            f"If that is acceptable, set allow_failed_pods={failed if tolerance.allow_failed_pods else True}."
+        )
+        return Verdict(False, "failed-pods", summary, remedy)
+
+    def _is_within_limit(self, roster: Roster, tolerance: Tolerance) -> bool:
+        """A number of pods that may fail holds even if Volcano wants more to succeed, for `minAvailable`."""
+        failed, is_number = roster.count("failed"), not isinstance(tolerance.allow_failed_pods, bool)
+        all_ended = roster.count("succeeded", "failed") >= self.size
+        return is_number and all_ended and 0 < failed < self.size and tolerance.allows(failed)
 
     def _judge_active(self, roster: Roster, tolerance: Tolerance) -> Verdict | None:
         failed = roster.failed
@@ -303,7 +316,8 @@ class VcJob(Job):
         if roster.lingering and len(dead) == len(failed):
             all_ended = roster.count("succeeded", "failed") >= self.size
             successes = {name: roster.count("succeeded", role=name) for name in self.tasks}
-            if self._goal_met(roster) or (all_ended and self._enough(successes)):
+            enough = self._enough(successes) or self._is_within_limit(roster, tolerance)
+            if self._goal_met(roster) or (all_ended and enough):
                 return self._judge_completed(roster, tolerance)
             if all_ended:
                 return Verdict(False, "job-failed", "failed")
@@ -403,10 +417,12 @@ class VcJob(Job):
         alive = self.size - roster.count("failed")
         if self.min_success is not None and alive >= self.min_success:
             return True
+        if tolerance.allow_failed_pods and tolerance.allow_failed_pods is not True:
+            return alive > 0 and tolerance.allows(self.size - alive)
         if (tolerance.allow_failed_pods or "implied-completion" not in self.annotations) and any(
             self._may_complete(name, roster) for name in self._completing_tasks
         ):
             return True
-        return tolerance.allow_failed_pods and self._enough(
+        return bool(tolerance.allow_failed_pods) and self._enough(
             {name: task.replicas - roster.count("failed", role=name) for name, task in self.tasks.items()}
         )

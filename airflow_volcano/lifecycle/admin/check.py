@@ -155,7 +155,7 @@ async def _check_kind(client: Client, namespace: str, kind: type[Job]) -> CheckR
     found = await _check_right(client, namespace, Right("create get list watch patch delete", resource))
     if found.level == "ok":
         return found
-    return CheckResult("note", f"{found.text} To run a {kind.kind}, see deploy/rbac-features.yaml.")
+    return CheckResult("note", f"{found.text} To run a {kind.kind_name()}, see deploy/rbac-features.yaml.")
 
 
 async def _check_queue(client: Client, name: str) -> CheckResult:

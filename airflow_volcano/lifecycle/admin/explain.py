@@ -30,13 +30,13 @@ async def jobs_of_task(
     client: SharedClient, namespace: str, dag_id: str, task_id: str, kind: str | None
 ) -> list[JobRef]:
     """Of every run, the newest first."""
-    selector, refs = f"dag_id={label_value(dag_id)},task_id={label_value(task_id)}", []
+    selector, refs = f"dag_id={label_value(dag_id)},task_id={label_value(task_id)}", list[JobRef]()
     for position, each in enumerate(kinds_to_search(kind)):
         try:
             listed = await client.list(
                 Resource(each.api_version, each.kind), namespace, labelSelector=selector
             )
-            refs += [JobRef.of({**raw, "kind": each.kind}) for raw in listed]
+            refs += map(JobRef.of, listed)
         except (ForbiddenError, NotInstalledError):
             if position == 0:
                 raise

@@ -14,6 +14,7 @@ from airflow_volcano.errors import VolcanoError
 from airflow_volcano.kinds.job import Verdict
 from airflow_volcano.kinds.pods import NODE_NOTICE_SECONDS
 from airflow_volcano.kinds.roster import Roster
+from airflow_volcano.kinds.shards import UNFINISHED
 from airflow_volcano.lifecycle.cleanup import delete_job
 from airflow_volcano.lifecycle.follow.job_watch import JobWatch
 from airflow_volcano.lifecycle.follow.nodes import NodeWatch
@@ -28,7 +29,7 @@ from airflow_volcano.lifecycle.records import Emit, JobRef, Note, Rules, warning
 #: How long the pods of a stopped job may take to end. Kubernetes' default grace is 30 s.
 SHUTDOWN_SECONDS = 35
 #: Verdicts whose cause is plain without a look at the pods.
-_REPLACED = (NOT_RESTARTED, WITHDRAWN)
+_REPLACED = (NOT_RESTARTED, WITHDRAWN, UNFINISHED)
 _PLAIN = ("superseded", "job-gone", "execution-timeout", "schedule-timeout", "startup-timeout", *_REPLACED)
 
 

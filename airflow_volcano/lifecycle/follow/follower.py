@@ -25,6 +25,7 @@ from airflow_volcano.lifecycle.follow.place import PlaceWatch
 from airflow_volcano.lifecycle.follow.recorder import Overtaken, Recorder
 from airflow_volcano.lifecycle.follow.round_end import RoundEnd
 from airflow_volcano.lifecycle.follow.rounds import Rounds
+from airflow_volcano.lifecycle.follow.shards import ShardWatch
 from airflow_volcano.lifecycle.follow.stall import StallClock
 from airflow_volcano.lifecycle.follow.summary import result_of, status_of
 from airflow_volcano.lifecycle.follow.survey import Survey
@@ -72,6 +73,7 @@ class Follower:
         self._watch = JobWatch(client, ref, emit, poll_interval=rules.poll_interval, shared=shared)
         self._nodes = NodeWatch(client, self._watch, rules, emit)
         self._place = PlaceWatch(client, self._watch.wake, emit)
+        self._shards = ShardWatch(client, self._watch, emit) if ref.workload.pods_stand_alone else None
         self._logs: JobLogs | None = None
         self._rounds: Rounds | None = None
         self._last_update: JobUpdate | None = None
@@ -133,6 +135,9 @@ class Follower:
         if watch.job.rounds and rules.owns_job:
             self._rounds = Rounds(self._client, watch, self._nodes, self._emit)
         watch.on_pod = logs.notice
+        if self._shards and watch.ready:
+            self._shards.on_retired.append(logs.last_lines.drop)
+            await self._shards.start(secrets)
         logs.begin(watch.job, watch.roster)
         return logs
 
@@ -154,6 +159,8 @@ class Follower:
             client, ref, rules, watch, self._nodes, logs, self._recorder, self._rounds, emit
         )
         logs.on_lines = self._telemetry.take
+        if self._shards:
+            self._shards.on_retired.append(self._telemetry.forget)
         try:
             if self._rounds:
                 logs.next_round()
@@ -215,6 +222,8 @@ class Follower:
                 self._fallbacks.check(self._cause)
                 # A job that is ending anyway has nothing to gain from a node that comes back.
                 nodes_at = await self._nodes.check(grace=0 if watch.job.destination() else None)
+                if self._shards:
+                    await self._shards.end_lost_pods()
                 if self._stall.due(watch.job, watch.roster) <= time.time():
                     await self._stall.check(watch.job, watch.roster, self._survey.latest_step)
                 stall_at, looked_at = self._stall.due(watch.job, watch.roster), time.time()
@@ -256,7 +265,7 @@ class Follower:
         limit = self._deadlines.next_limit(job, roster)
         if limit and limit[0] <= time.time():
             return rounds.unless_gathering(limit[1]) if rounds else limit[1]
-        return self._stall.verdict or self._fallbacks.verdict
+        return self._stall.verdict or self._fallbacks.verdict or (self._shards.verdict if self._shards else None)
 
     async def _confirmed(self) -> Verdict | None:
         """No verdict rests on a watch that may be behind."""
@@ -265,7 +274,11 @@ class Follower:
             await watch.reread_job()
         if self._judge() is OUT_OF_TIME:
             return OUT_OF_TIME
-        if watch.roster.live or watch.roster.count("succeeded") < watch.job.size:
+        shards = watch.job.known_shards(watch.roster)
+        unseen = (
+            len(shards.done) < shards.total if shards else watch.roster.count("succeeded") < watch.job.size
+        )
+        if watch.roster.live or unseen:
             await watch.reread_pods()
         if not watch.job.at_rest:
             await self._look_around()
@@ -304,6 +317,7 @@ class Follower:
         self._emit(self._update(snapshot, self._masked(self._cause)))
 
     def _update(self, snapshot: Snapshot, cause: Cause | None) -> JobUpdate:
+        self._telemetry.count_shards()
         record, uses = self._telemetry.record, self._telemetry.pods
         self._recorder.note_use(record.use.add_up(uses.values()))
         return JobUpdate(snapshot, cause, history=self._recorder.history, telemetry=record, uses=uses)

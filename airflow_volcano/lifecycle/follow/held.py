@@ -4,21 +4,11 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from airflow_volcano.kinds.job import Job
 from airflow_volcano.kinds.pods import Pod
-from airflow_volcano.kinds.roster import Member, Roster
+from airflow_volcano.kinds.roster import Member, Roster, Stay
 from airflow_volcano.lifecycle.history import Held, Submission
-
-
-@dataclass(frozen=True, slots=True)
-class _Stay:
-    """One pod on its node."""
-
-    role: str
-    start: float
-    end: float | None
 
 
 class HeldCounter:
@@ -26,7 +16,7 @@ class HeldCounter:
 
     def __init__(self, earlier: Submission) -> None:
         self._earlier, self._restarts = earlier.held or Held(), earlier.restart_count
-        self._stays: dict[str, _Stay] = {}
+        self._stays: dict[str, Stay] = {}
         #: For each role, the seconds of the pods that have since been replaced.
         self._replaced: dict[str, float] = defaultdict(float)
         self._latest = self._earlier.until
@@ -57,6 +47,8 @@ class HeldCounter:
         # Our clock may be behind the cluster's.
         now = max([now, self._latest, *(_end(member, 0) for member in placed.values() if not member.live)])
         known = {member.pod.uid: member for member in roster.replaced if member.pod.node}
+        self._stays |= roster.retired
+        roster.retired.clear()
         for uid in self._stays.keys() - placed.keys():
             stay = self._stays.pop(uid)
             end = stay.end or (_end(known[uid], now) if uid in known else now)
@@ -65,14 +57,14 @@ class HeldCounter:
         for uid, member in placed.items():
             if uid not in self._stays or self._stays[uid].end is None:
                 start = member.pod.scheduled_at or member.pod.created_at or now
-                self._stays[uid] = _Stay(member.pod.role, start, None if member.live else _end(member, now))
+                self._stays[uid] = Stay(member.pod.role, start, None if member.live else _end(member, now))
 
-    def _missed(self, job: Job, roster: Roster, ended_at: float) -> list[_Stay]:
+    def _missed(self, job: Job, roster: Roster, ended_at: float) -> list[Stay]:
         """The pods of the gang that were deleted while nobody followed it."""
         start = roster.placed_at or self._earlier.until
         seen = Counter(member.pod.role for member in roster.members.values())
         return [
-            _Stay(role.name, start, ended_at)
+            Stay(role.name, start, ended_at)
             for role in (job.roles if start else ())
             for _ in range(min(role.replicas, job.min_available) - seen[role.name])
         ]

@@ -85,7 +85,7 @@ class JobWatch(ExitStack):
         jobs = job_topic(ref.workload, ref.namespace, self._only(ref.name))
         label = ref.workload.pod_label
         selector = label if self._shared else ref.pod_selector
-        pods = Topic(PODS, ref.namespace, ref.workload.read_pod, _label(label), selector)
+        pods = Topic(PODS, ref.namespace, ref.workload.read_pod, _label(label), selector, is_spent=_is_spent)
         self._jobs = self.enter_context(self._listen(jobs, ref.name, self._job_changed))
         # A kind without pods of its own is followed only until others create them.
         self._pods = (
@@ -146,10 +146,14 @@ class JobWatch(ExitStack):
             return
         missing = {m.pod.uid: m.pod.actual or m.pod for m in self.roster.members.values() if not m.gone}
         pages = self._client.pages(PODS, self._ref.namespace, labelSelector=self._ref.pod_selector)
-        listed = [self.job.read_pod(raw) async for page in pages for raw in page["items"] or ()]
+        held_back = []
+        async for page in pages:
+            for pod in map(self.job.read_pod, page["items"] or ()):
+                missing.pop(pod.uid, None)
+                # There may be many thousands of those.
+                self._pod_changed(pod, False) if _is_spent(pod) else held_back.append(pod)
         # Deletions come last, as in a watch's own list.
-        for pod in sorted(listed, key=lambda pod: pod.deleted_at or 0):
-            missing.pop(pod.uid, None)
+        for pod in sorted(held_back, key=lambda pod: pod.deleted_at or 0):
             self._pod_changed(pod, False)
         # How those ended is known only to the watch, which is a moment behind.
         for _ in range(20):
@@ -347,6 +351,10 @@ class JobWatch(ExitStack):
         if subject not in self._said:
             self._said.add(subject)
             self._emit(warning(text))
+
+
+def _is_spent(pod: Pod) -> bool:
+    return pod.is_shard and pod.ended
 
 
 def _vanished(member: Member) -> bool:

@@ -42,6 +42,8 @@ from airflow_volcano.timeouts import within
 MOST_RESTARTS, MOST_NODES, LONGEST_REPORT = 50, 256, 8000
 #: How long a write is tried that the next round depends on.
 ROUND_SECONDS = 60
+#: How often the shards that are done are saved. Their pods tell the rest, unless they are deleted.
+SHARDS_SECONDS = 10
 _OF_THE_JOB = ("name", "uid", "avoided", "requests", "queue", "alternative", "memory")
 
 
@@ -76,7 +78,7 @@ class Recorder:
         self.submission = record.submission or first_entry(ref, job, rules)
         self._held = HeldCounter(self.submission)
         self._unexplained = self._refused = False
-        self._failed_at = 0.0
+        self._failed_at = self._saved_at = 0.0
         self._may_save = rules.owns_job
         self._saved = self._essence(self.record)
 
@@ -88,6 +90,8 @@ class Recorder:
         job, roster, before = snapshot.job, snapshot.roster, self.submission
         running = None if job.restarting else roster.running_since(job.min_available)
         placed = (member.pod.node for member in roster.members.values() if member.pod.node)
+        if job.shards and not before.running_at:
+            running = min(filter(None, (m.pod.started_at for m in roster.members.values())), default=None)
         self.submission = replace(
             before,
             started_at=min(filter(None, (before.started_at, roster.placed_at)), default=None),
@@ -95,6 +99,7 @@ class Recorder:
             nodes=tuple(dict.fromkeys((*before.nodes, *placed)))[:MOST_NODES],
             requests=before.requests or _requests(job),
             held=self._held.count(job, roster, snapshot.now),
+            shards=job.known_shards(roster),
         )
         faulted = last_faulted(self._rules.history) if running and not before.running_at else None
         if running and faulted and (fault := faulted.fault):
@@ -111,7 +116,7 @@ class Recorder:
         if running:
             self._close_restart(running, announce=True)
             self._unexplained &= bool(self.submission.restarts and self.submission.restarts[-1].at)
-        self.record = replace(self.record, culprit=_disrupted(roster, running))
+        self.record = replace(self.record, culprit=None if job.shards else _disrupted(roster, running))
 
     def note_use(self, use: UseTotals | None) -> None:
         self.submission = replace(self.submission, use=use)
@@ -143,6 +148,7 @@ class Recorder:
             code=code,
             fault=fault,
             gave_way_to=gave_way_to,
+            shards=snapshot.job.known_shards(snapshot.roster),
         )
 
     async def save(self, job: Job, verdict: Verdict | None = None, culprit: Member | None = None) -> bool:
@@ -162,6 +168,8 @@ class Recorder:
         essence = self._essence(record)
         if not (self._may_save and essence != self._saved and (forgets or essence[1:] != self._saved[1:])):
             return self._may_save
+        if job.shards and not record.verdict and time.time() < self._saved_at + SHARDS_SECONDS:
+            return False
         if self._refused and not verdict and time.time() < self._failed_at + ASK_AGAIN_SECONDS:
             return False
         # What the runners are told rests on a verdict, so that is worth waiting for.
@@ -208,7 +216,7 @@ class Recorder:
         text = msgspec.json.encode(record).decode()
         try:
             if await within(patience, self._annotate(text)):
-                self._saved = self._essence(record)
+                self._saved, self._saved_at = self._essence(record), time.time()
                 return True
         except (VolcanoError, asyncio.TimeoutError) as error:
             if not self._failed_at:
@@ -245,7 +253,7 @@ class Recorder:
             record.culprit.pod.disruption,
             record.culprit.pod.exited_0,
         )
-        return times, culprit, record.verdict, record.report
+        return times, culprit, record.verdict, record.report, record.finished_shards
 
     def _note_restart(self, snapshot: Snapshot) -> None:
         job, roster = snapshot.job, snapshot.roster

@@ -16,6 +16,8 @@ RESULT_SIDECAR = "airflow-volcano-result"
 
 def status_of(job: Job, roster: Roster) -> tuple[str, str]:
     """A key that changes only with what is worth a line in the log, and that line."""
+    if shards := job.known_shards(roster):
+        return job.phase, f"{job.title} is {job.phase} in queue {job.queue}, with {shards}."
     counts = ", ".join(f"{count} {fate}" for fate in get_args(Fate) if (count := roster.count(fate)))
     waiting_again = job.phase == "Running" and roster.count("queued") > 0 and not roster.count("running")
     text = f"{job.title} is {job.phase}"

@@ -75,6 +75,7 @@ class Survey:
             await self._turns.wait()
             if not (pods := self._unfollowed(running=True)):
                 return
+            self._read_at = {pod.uid: self._read_at[pod.uid] for pod in pods if pod.uid in self._read_at}
             choice = (number % 2 == 0 and self._reporting(pods)) or pods
             await self._try_to_read(min(choice, key=lambda pod: self._read_at.get(pod.uid, 0)))
 

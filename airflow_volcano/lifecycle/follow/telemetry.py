@@ -114,6 +114,21 @@ class TelemetryWatch:
                 )
             self._has_failed = True
 
+    def count_shards(self) -> None:
+        """They are the steps of a job that has them."""
+        job, steps, now = self._watch.job, self.record.steps, time.time()
+        if (shards := job.known_shards(self._watch.roster)) is None or not job.has_run:
+            return
+        if (done := len(shards.done)) != steps.run.step:
+            steps.add(StepReport(Source.OWN_LINE, done, shards.total, start=len(job.done_before)), now)
+            self.record.chart.start = self.record.chart.start or self._watch.roster.placed_at or now
+            self.record.chart.add_measures(now, {"step": done})
+            self._note_news()
+
+    def forget(self, pod: str) -> None:
+        if use := self.pods.pop(pod, None):
+            self.record.use.replace_run(use)
+
     def close(self) -> None:
         self.record.use.add_up(self.pods.values())
         if self._teller:
@@ -126,6 +141,8 @@ class TelemetryWatch:
         except ValueError:
             return
         at = time_of(lines[(start := lines.rfind(b"\n", 0, place) + 1) : start + 40])
+        if pod.name not in self._watch.roster.members:
+            return
         if at <= self._since or run in use.settled_runs or (old and at <= old.at):
             return
         if old and old.run != run:
@@ -164,7 +181,7 @@ class TelemetryWatch:
         record = self.record
         is_silent = time.time() - record.reported_at > SILENT_SECONDS
         is_trusted = is_silent or pod.name == record.pod or self._watch.job.is_leader(pod)
-        if not self._is_on or (self.has_own_steps and not is_trusted):
+        if not self._is_on or pod.is_shard or (self.has_own_steps and not is_trusted):
             return
         marks = list(filter(lines.__contains__, _ALL_MARKS if is_trusted else LINE_MARKS))
         if not (marks or self._pattern):
@@ -249,14 +266,15 @@ class TelemetryWatch:
         pause = min(max((now - run.began_at) / 4, SHORTEST_LOG_PAUSE), LONGEST_LOG_PAUSE)
         if run.rate and run.advanced_at > record.logged_at and now >= record.logged_at + pause:
             record.logged_at = now
-            self._emit(Note(progress_line(record)))
+            self._emit(Note(progress_line(record, of_shards=bool(self._watch.job.shards))))
 
 
-def progress_line(record: Telemetry) -> str:
+def progress_line(record: Telemetry, *, of_shards: bool = False) -> str:
     summary, left = record.steps.summary, record.steps.seconds_left
     assert summary
-    text = f"Progress: step {summary.step or 0:,}"
-    text += f" of {summary.total:,} ({100 * (summary.step or 0) // summary.total}%)" if summary.total else ""
+    step, total = summary.step or 0, summary.total
+    text = f"Progress: {'' if of_shards else 'step '}{step:,}"
+    text += f" of {total:,}{' shards done' * of_shards} ({100 * step // total}%)" if total else ""
     text += f", about {duration(left)} left." if left else "."
     metrics = sorted(summary.metrics.items(), key=lambda metric: "loss" not in metric[0].lower())[:3]
     return " ".join(

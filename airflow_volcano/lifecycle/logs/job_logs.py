@@ -124,7 +124,13 @@ class JobLogs:
             self._emit(warning("Lines may be missing here: the job went while nobody was following it."))
         elif not positions and job.restarts and self._may_save:
             self._emit(warning("Lines may be missing here: the job restarted before it was followed."))
-        elif job.at_rest and job.has_run and len(roster.members) < job.size and self._may_save:
+        elif (
+            job.at_rest
+            and job.has_run
+            and len(roster.members) < job.size
+            and self._may_save
+            and not job.shards
+        ):
             self._emit(
                 warning("Lines may be missing here: some pods were deleted before they were followed.")
             )
@@ -132,7 +138,8 @@ class JobLogs:
     def notice(self, job: Job, member: Member) -> None:
         pod = member.pod.actual or member.pod
         if not self._taken_over:
-            self.last_lines.notice(member, failure_is_fatal=not self._rules.tolerance.allow_failed_pods)
+            is_fatal = not (job.pods_stand_alone or self._rules.tolerance.allow_failed_pods)
+            self.last_lines.notice(member, failure_is_fatal=is_fatal)
         if not (self._on and (self._taken_over or self._wanted(job, member))):
             return
         ours = [

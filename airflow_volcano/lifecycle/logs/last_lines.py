@@ -78,6 +78,11 @@ class LastLines:
         elif self._listening:
             self._listen_to(member)
 
+    def drop(self, pod: str) -> None:
+        """It has left the roster."""
+        if pod not in self._listeners:
+            self._members.pop(pod, None)
+
     def listen(self) -> None:
         """The job has failed: listen to every pod until `close`."""
         self._concluding = True

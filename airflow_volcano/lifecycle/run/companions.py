@@ -7,7 +7,7 @@ from contextlib import suppress
 from airflow_volcano.cluster.client import Client, Obj
 from airflow_volcano.cluster.resources import Resource
 from airflow_volcano.errors import ConflictError, ForbiddenError, NameTakenError
-from airflow_volcano.kinds.registry import kind_of
+from airflow_volcano.kinds.registry import kind_in, kind_of
 from airflow_volcano.lifecycle.jobs import owner_reference, read_job
 from airflow_volcano.lifecycle.polling import rounds
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
@@ -72,7 +72,7 @@ async def _create(client: Client, obj: Obj, ref: JobRef, emit: Emit) -> None:
         if not owners:
             emit(warning(f"{obj['kind']} {name} exists already. The job uses it as it is, and leaves it."))
             return
-        holder = JobRef(ref.namespace, owners[0]["name"], owners[0]["uid"], owners[0]["kind"])
+        holder = JobRef(ref.namespace, owners[0]["name"], owners[0]["uid"], kind_in(owners).kind_name())
         if holder.uid == ref.uid:
             return
         # One whose owner is gone is about to be collected.

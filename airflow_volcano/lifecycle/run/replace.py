@@ -35,6 +35,7 @@ class Replacer(Submitter):
         self.avoided = rules.avoided
         self._shared, self._rules, self._old = client, rules, old
         self._unowned: list[Obj] = []
+        self._shards.go_on_from(rules.history[-1].shards)
 
     async def run(self) -> JobRef:
         try:
@@ -97,6 +98,7 @@ class Replacer(Submitter):
             self._emit(
                 warning("The task's arguments have changed since its last job. The new job has today's.")
             )
+            self._shards.start_afresh()
         for name in self._kind.reuse_claims(self._bundle.job, raw):
             await self._disown(CLAIMS, name, old)
         for obj in (obj for obj in self._bundle.companions if obj["kind"] in OWNED):

@@ -9,7 +9,7 @@ from airflow_volcano.cluster.discovery import is_installed
 from airflow_volcano.cluster.resources import LIMIT_RANGES, QUOTAS, Resource
 from airflow_volcano.errors import ForbiddenError, SpecError
 from airflow_volcano.kinds.job import ACCELERATORS, ASKS, note_amounts
-from airflow_volcano.kinds.registry import kind_named
+from airflow_volcano.kinds.registry import kind_in
 from airflow_volcano.lifecycle.records import Emit, Note, warning
 from airflow_volcano.spec.accelerators import Accelerators, claims_of
 from airflow_volcano.spec.bundle import Bundle
@@ -20,16 +20,16 @@ from airflow_volcano.spec.schema.companions import COMPANIONS
 async def complete(client: Client, bundle: Bundle, emit: Emit) -> None:
     await _make_gang(client, bundle, emit)
     await _count_accelerators(client, bundle, emit)
-    if asks := kind_named(bundle.job["kind"]).unsent(bundle.job).asks:
+    if asks := kind_in([bundle.job]).unsent(bundle.job).asks:
         note_amounts(bundle.job, ASKS, asks)
 
 
 async def _make_gang(client: Client, bundle: Bundle, emit: Emit) -> None:
     """Give a request to each pod that has none, since Volcano holds only such pods back for their gang."""
-    kind = kind_named(bundle.job["kind"])
+    kind = kind_in([bundle.job])
     job, pods = kind.unsent(bundle.job), kind.pod_specs(bundle)
     bare = [(role.name, pod) for role, pod in zip(job.roles, pods, strict=True) if not role.requests]
-    if job.size < 2 or not bare:
+    if job.size < 2 or job.pods_stand_alone or not bare:
         return
     policy = NamespacePolicy(
         await _listed(client, LIMIT_RANGES, job.namespace, emit),
@@ -52,7 +52,7 @@ async def _make_gang(client: Client, bundle: Bundle, emit: Emit) -> None:
 
 async def _count_accelerators(client: Client, bundle: Bundle, emit: Emit) -> None:
     """Those that only the site's settings or a DRA claim reveal: for the job's program, and for usage."""
-    kind = kind_named(bundle.job["kind"])
+    kind = kind_in([bundle.job])
     job = kind.unsent(bundle.job)
     roles = list(zip(job.roles, kind.pod_specs(bundle), strict=True))
     sharers: Counter[tuple[str, str]] = Counter()

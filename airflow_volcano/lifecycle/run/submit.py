@@ -20,13 +20,14 @@ from airflow_volcano.errors import (
 )
 from airflow_volcano.kinds.job import Job, Tolerance, annotations_of
 from airflow_volcano.kinds.pods import Pod
-from airflow_volcano.kinds.registry import kind_named
+from airflow_volcano.kinds.registry import kind_in
 from airflow_volcano.lifecycle.cleanup import awaited, delete_job, overdue, remove
 from airflow_volcano.lifecycle.history import JobRecord
-from airflow_volcano.lifecycle.jobs import ADOPTED_BY, annotate, read_job, read_roster
+from airflow_volcano.lifecycle.jobs import ADOPTED_BY, LIVE, annotate, read_job, read_roster
 from airflow_volcano.lifecycle.polling import rounds
 from airflow_volcano.lifecycle.records import Emit, JobRef, Note, warning
 from airflow_volcano.lifecycle.run import companions, sizing
+from airflow_volcano.lifecycle.run.done_shards import DoneShards
 from airflow_volcano.lifecycle.run.preflight import check_priority_classes, check_queue
 from airflow_volcano.lifecycle.sweep.orphans import ON_FINISH, OUTLIVES_TASK, same_task_instance
 from airflow_volcano.spec.bundle import Bundle
@@ -67,12 +68,13 @@ class Submitter:
         assert identity, "the bundle is stamped"
         self._client, self._bundle, self._identity = client, bundle, identity
         self._tolerance, self._emit, self._lost_nodes = tolerance, emit, lost_nodes
-        self._kind = kind_named(bundle.job["kind"])
+        self._kind = kind_in([bundle.job])
         self._resource = Resource.of(bundle.job)
         self._namespace: str = bundle.job["metadata"]["namespace"]
         self._began = time.time()
         #: Jobs that bear this task instance's key and are not its own.
         self._strangers: list[Job] = []
+        self._shards = DoneShards(client, bundle, emit)
         self._creating: asyncio.Task[JobRef] | None = None
         self.ref: JobRef | None = None
         #: The nodes that the job is kept off.
@@ -88,7 +90,8 @@ class Submitter:
             if self._creating:
                 try:
                     for ref in await self.ours():
-                        await remove(self._client, ref)
+                        if ref not in self._shards.records:
+                            await remove(self._client, ref)
                 except VolcanoError as error:
                     self._emit(warning(f"The job may have been created, and could not be removed. {error}"))
             raise
@@ -105,6 +108,7 @@ class Submitter:
             if not job.queue_is_checked:
                 await check_queue(self._client, job.queue)
             await sizing.complete(self._client, self._bundle, self._emit)
+            self._shards.prepare_job()
             # A kill must learn the UID, so it doesn't interrupt the create.
             self._creating = asyncio.create_task(self._create(newcomers))
             ref = self.ref = await asyncio.shield(self._creating)
@@ -112,6 +116,7 @@ class Submitter:
         else:
             ref = self.ref = adopted
             self.job = await self._client.get(self._resource, self._namespace, ref.name) or self._bundle.job
+        await self._shards.hand_over(None if adopted else ref)
         await companions.create_owned(self._client, self._bundle, ref, self._emit)
         return ref
 
@@ -120,7 +125,7 @@ class Submitter:
         if self.ref is None and self._creating:
             with suppress(VolcanoError, asyncio.TimeoutError):
                 self.ref = await within(3.5, self._creating)
-        for ref in await self.ours():
+        for ref in {*await self.ours(), *self._shards.records}:
             await delete_job(self._client, ref)
 
     async def ours(self) -> list[JobRef]:
@@ -132,7 +137,7 @@ class Submitter:
         listed = await self._client.list(
             self._resource, self._namespace, labelSelector=self._identity.selector
         )
-        jobs = [(JobRef.of({**raw, "kind": self._resource.kind}), self._kind.of(raw)) for raw in listed]
+        jobs = [(JobRef.of(raw), self._kind.of(raw)) for raw in listed]
         self._strangers = [job for _, job in jobs if not same_task_instance(job, self._identity)]
         return [(ref, job) for ref, job in jobs if job not in self._strangers]
 
@@ -143,9 +148,10 @@ class Submitter:
         return later and (job.created_at or 0) + 1 > self._began
 
     async def earlier_job(self) -> Job | None:
-        """The job that `run` would adopt. Any other of an earlier try is removed."""
+        """The job that `run` would adopt, or go on from. Any other of an earlier try is removed."""
         if (ref := await self._settle_with_earlier_tries(adopt=False)) is None:
             await self._wait_for_old_pods()
+        ref = ref or next(iter(self._shards.records), None)
         return await read_job(self._client, ref) if ref else None
 
     async def _settle_with_earlier_tries(self, *, adopt: bool = True) -> JobRef | None:
@@ -153,7 +159,12 @@ class Submitter:
         for ref, job in await self._tries():
             if self._is_later(job):
                 raise VolcanoError(f"A later try of this task has already submitted job {ref}.")
-            if why := "another job is adopted" if adopted else await self._reason_to_replace(ref, job):
+            cleared = self._reason_to_start_afresh(job)
+            if why := "another job is adopted" if adopted else cleared or await self._failure_of(ref, job):
+                if job.shards and not (adopted or cleared):
+                    await self._shards.take_from(ref, job, compare=adopt)
+                if ref in self._shards.records:
+                    continue
                 self._emit(Note(f"Removing job {ref} of an earlier try first: {why}."))
                 try:
                     await remove(self._client, ref, self._lost_nodes, self._emit)
@@ -183,7 +194,7 @@ class Submitter:
         except ForbiddenError as error:
             self._emit(warning(f"An earlier try that is still alive won't know to let go of it. {error}"))
 
-    async def _reason_to_replace(self, ref: JobRef, job: Job) -> str | None:
+    def _reason_to_start_afresh(self, job: Job) -> str | None:
         """Changed arguments are no reason: a template may give a new token, and the job be a week old."""
         ours, theirs = self._identity, Identity.from_annotations(job.annotations)
         if theirs is None or theirs.max_tries != ours.max_tries:
@@ -192,6 +203,9 @@ class Submitter:
             return "the task was cleared, since that try had no retry left"
         if theirs.try_number >= ours.try_number and theirs != ours:
             return "it is from an earlier DAG run with the same id"
+        return None
+
+    async def _failure_of(self, ref: JobRef, job: Job) -> str | None:
         verdict = JobRecord.read(job).verdict or job.judge(
             await read_roster(self._client, ref, job), self._tolerance
         )
@@ -202,12 +216,14 @@ class Submitter:
     async def _wait_for_old_pods(self) -> None:
         """A job is gone at once. Its pods may still be writing the checkpoint that ours will read."""
         async for spent in rounds(math.inf):
-            listed = await self._client.list(PODS, self._namespace, labelSelector=self._identity.selector)
+            listed = await self._client.list(
+                PODS, self._namespace, labelSelector=self._identity.selector, fieldSelector=LIVE
+            )
             strangers = {job.name for job in self._strangers}
             ours = (
                 raw for raw in listed if raw["metadata"]["labels"].get(self._kind.pod_label) not in strangers
             )
-            if not (live := awaited([pod for pod in map(Pod.of, ours) if not pod.ended], self._lost_nodes)):
+            if not (live := awaited(list(map(Pod.of, ours)), self._lost_nodes)):
                 return
             if overdue(live, math.inf if all(pod.deleted_at for pod in live) else spent):
                 break

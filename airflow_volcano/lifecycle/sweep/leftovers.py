@@ -16,7 +16,7 @@ from airflow_volcano.errors import SpecError
 from airflow_volcano.kinds.job import Job
 from airflow_volcano.kinds.podgroup.job import BareGroup
 from airflow_volcano.kinds.pods import Pod
-from airflow_volcano.kinds.registry import JOB_KINDS, kind_named, kind_of
+from airflow_volcano.kinds.registry import JOB_KINDS, kind_in, kind_of
 from airflow_volcano.lifecycle.jobs import last_change
 from airflow_volcano.lifecycle.sweep.orphans import (
     Disposition,
@@ -108,7 +108,7 @@ class Inventory:
     @cached_property
     def submitted(self) -> dict[str, tuple[Job, Identity]]:
         """By UID, the jobs and bare groups that an Airflow of this name made, and the try that did."""
-        jobs = [kind_named(raw["kind"]).of(raw) for raw in self.jobs]
+        jobs = [kind_in([raw]).of(raw) for raw in self.jobs]
         jobs += [BareGroup.of(raw) for raw in self.groups if not raw["metadata"].get("ownerReferences")]
         found = ((job, submitter_of(job)) for job in jobs)
         return {job.uid: (job, task) for job, task in found if task and task.instance == self.instance}
@@ -166,7 +166,14 @@ def _jobs(inventory: Inventory, tasks: Tasks, scope: Scope) -> Iterator[Leftover
             # Only its group tells the queue of a job whose controller chose it.
             queue = group.queue if group else job.queue
             yield Leftover(
-                job.kind, job.namespace, job.name, job.uid, queue, _holds(pods, group), len(pods), *decision
+                job.kind_name(),
+                job.namespace,
+                job.name,
+                job.uid,
+                queue,
+                _holds(pods, group),
+                len(pods),
+                *decision,
             )
 
 
@@ -227,7 +234,7 @@ def _decide_by_owner(group: PodGroup, owner: Obj | Unknown | None) -> Decision |
         job = kind.of(owner)
         finished, stays_away = job.at_rest and not job.suspended, not job.recreates_group
     else:
-        finished, stays_away = _looks_finished(owner), owner["apiVersion"] in ("v1", "batch/v1")
+        finished, stays_away = _looks_finished(owner), owner["apiVersion"] == "v1"
     if not finished:
         return None
     if stays_away:

@@ -110,7 +110,9 @@ async def _stands_as_before(client: Client, job: Job, task: TaskStatus | Unknown
 
 
 def _ref_of(job: Job) -> JobRef:
-    return JobRef(job.namespace, job.name, job.uid, job.kind, fixed_name="fixed-name" in job.annotations)
+    return JobRef(
+        job.namespace, job.name, job.uid, job.kind_name(), fixed_name="fixed-name" in job.annotations
+    )
 
 
 async def _owner(client: Client, namespace: str, reference: Obj) -> Obj | Unknown | None:

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import log_server, volumes
+from . import groups, log_server, volumes
 from .client import connect
 from .jobs import JobController
 from .kubelet import Kubelet
@@ -37,6 +37,7 @@ async def run(
             for node in nodes:
                 await register(api, node, port)
             JobController(api)
+            groups.group_pods(api)
             Scheduler(api)
             volumes.bind_claims(api)
             queues = QueueController(api)

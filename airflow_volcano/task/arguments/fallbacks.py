@@ -14,7 +14,15 @@ T = TypeVar("T")
 MOST_FALLBACKS = 16
 #: Each operator has those of them that its kind takes.
 REPLACEABLE = (
-    *("queue_name", "priority_class_name", "replicas", "min_available", "num_nodes", "workers"),
+    *(
+        "queue_name",
+        "priority_class_name",
+        "replicas",
+        "min_available",
+        "num_nodes",
+        "workers",
+        "parallelism",
+    ),
     *("container_resources", "node_selector", "affinity", "tolerations", "network_topology"),
     *("cmds", "arguments", "entrypoint", "overrides", "namespace"),
     *("volcano_conn_id", "kubernetes_conn_id", "cluster_context", "config_file", "in_cluster"),

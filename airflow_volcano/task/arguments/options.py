@@ -89,6 +89,8 @@ def _problems(operator: Any) -> Iterator[str]:
         yield f"progress_text is {quoted(text)}, but must be text from one line of the job's output."
     if text is not None and operator.stall_timeout_seconds is None:
         yield "progress_text has no effect without stall_timeout_seconds. Set both, or neither."
+    if not isinstance(allowed := operator.allow_failed_pods or 0, int) or allowed < 0:
+        yield f"allow_failed_pods is {quoted(allowed)}, but must be True, False or a number of pods."
     if not isinstance(operator.runner, bool | None):
         yield f"runner is {quoted(operator.runner)}, but must be True, False or None."
     yield from _recovery_problems(operator)

@@ -42,7 +42,8 @@ const badge = (tone, text) => el("span", { className: `badge ${tone}` }, text);
 const count = (number) => number.toLocaleString("en");
 const toggle = (pressed, onclick, ...label) => el("button", { ariaPressed: String(pressed), onclick }, ...label);
 
-const stepText = ({ step, total }) => `Step ${count(step)}${total ? ` of ${count(total)}` : ""}`;
+const stepText = ({ step, total, of_shards: ofShards }) =>
+  ofShards ? `${count(step)} of ${count(total)} shards done` : `Step ${count(step)}${total ? ` of ${count(total)}` : ""}`;
 const shareDone = ({ step, total }) => `${Math.floor((100 * step) / total)}%`;
 
 function progressBar({ step, total }, tone) {

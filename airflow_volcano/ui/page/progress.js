@@ -27,10 +27,11 @@ function renderProgress(job) {
   const progress = job.telemetry?.progress;
   if (!Number.isInteger(progress?.step)) return fill("progress");
   const { step, total, at, steps_per_second: rate, seconds_left: left, lost_steps: lost } = progress;
+  const unit = progress.of_shards ? "shard" : "step";
   const running = job.live && !job.waiting;
   const silence = at ? job.end - at : 0;
   // The view itself may be a minute old.
-  const standsStill = running && silence > Math.max(120, rate ? 5 / rate : 0);
+  const standsStill = running && !progress.of_shards && silence > Math.max(120, rate ? 5 / rate : 0);
   const outlook = () => {
     if (!job.live) return [];
     if (!at) return [muted("The new job has not reported a step yet")];
@@ -39,7 +40,7 @@ function renderProgress(job) {
     return [el("strong", { id: "left" }, `About ${duration(left)} left`), left > 600 && muted(`until ${moment(at + left).replace(/:\d\d /, " ")}`)];
   };
   const details = [
-    running && rate && (rate >= 1 ? `${short(Number(rate.toPrecision(3)))} steps a second` : `${short(Number((1 / rate).toPrecision(3)))} s a step`),
+    running && rate && (rate >= 1 ? `${short(Number(rate.toPrecision(3)))} ${unit}s a second` : `${short(Number((1 / rate).toPrecision(3)))} s a ${unit}`),
     lost && `${count(lost)} ${lost === 1 ? "step" : "steps"} done twice`,
     job.history.length > 1 && job.telemetry.goodput !== null && `goodput ${Math.floor(100 * job.telemetry.goodput)}%`,
   ];
@@ -64,7 +65,7 @@ function renderCharts(job) {
     el("figure", null, el("figcaption", null, el("span", { title: name }, name), el("strong", null, now)), ...plot(chart, points, series?.values ?? [], faults, format, top));
 
   const metrics = Object.entries(chart.metrics).map(([name, series]) => card(name, short(progress?.metrics[name] ?? null), series, short));
-  const steps = chart.measures.step && card("step", count(progress?.step ?? 0), chart.measures.step, short);
+  const steps = chart.measures.step && card(job.shards ? "shards done" : "step", count(progress?.step ?? 0), chart.measures.step, short);
   const others = Object.entries(progress?.metrics ?? {}).filter(([name]) => !Object.hasOwn(chart.metrics, name));
   fill(
     "charts",

@@ -1,6 +1,7 @@
 const REFRESH_MS = 3000;
 const FIRST_ROWS = 40;
 const LAST_LINES = 4;
+const MOST_SQUARES = 2000;
 const LAST_HISTORY_ROWS = 8;
 const FATES = ["failed", "queued", "starting", "running", "stopped", "succeeded"];
 // A deferred task is scheduled and queued again each time that it resumes.
@@ -87,7 +88,7 @@ function jobOf(view) {
     judged,
     goesOn,
     live,
-    waiting: live && (Boolean(view.fates.queued) || !runs.length),
+    waiting: live && (view.shards ? !view.fates.running : Boolean(view.fates.queued) || !runs.length),
     // The engine stops the pods that are still up when it stops following them.
     fateOf: (fate) => (fate === "killed" || (!live && ["queued", "starting", "running"].includes(fate)) ? "stopped" : fate),
     start: view.created ?? view.seen,
@@ -119,7 +120,8 @@ function renderFigures(job) {
     Queue: job.queue,
     Fallback: job.history.at(-1)?.fallback && count(job.history.at(-1).fallback),
     "Jobs ahead": job.live && job.place && `${job.place.ahead ? count(job.place.ahead) : "none"} (estimate)`,
-    Pods: job.min_available < job.size ? `${count(job.size)}, at least ${count(job.min_available)}` : count(job.size),
+    Shards: job.shards && `${count(job.shards.total)}, ${count(job.size)} at a time`,
+    Pods: job.shards ? null : job.min_available < job.size ? `${count(job.size)}, at least ${count(job.min_available)}` : count(job.size),
     "Queue wait": duration(totals.queue_wait_seconds + since(job, totals.waiting_since)),
     "Run time": ran || job.runs.some((run) => run.scheduled) ? duration(ran) : "–",
     Restarts: totals.restarts && count(totals.restarts),
@@ -203,7 +205,7 @@ function renderPods(job) {
   const large = inOrder.length > FIRST_ROWS;
   const square = (pod) =>
     el("span", { className: `${fateOf(pod)} ${first(pod) ? "first" : ""}`, title: `${short(pod)}: ${fateOf(pod)}`, onclick: () => search(pod.name) });
-  fill("map", ...(large ? inOrder.map(square) : []));
+  fill("map", ...(job.shards ? shardSquares(job) : large ? inOrder.map(square) : []));
 
   const words = $("search").value.trim().toLowerCase();
   const named = inOrder.filter((pod) => pod.name === words);
@@ -211,7 +213,7 @@ function renderPods(job) {
   const matching = found.filter((pod) => !choice.fate || fateOf(pod) === choice.fate);
   // In a large gang, the pods that need a look must not lie below the fold.
   const urgency = (pod) => (first(pod) ? -1 : 2 * FATES.indexOf(fateOf(pod)) + !(isIdle(pod.use) || pod.use?.is_nearly_full || pod.runs.some((run) => run.restarts || run.reason)));
-  if (large) matching.sort((a, b) => urgency(a) - urgency(b));
+  if (large || job.shards) matching.sort((a, b) => urgency(a) - urgency(b));
   const shown = choice.allRows ? matching : matching.slice(0, FIRST_ROWS);
 
   const measured = job.live && job.pods.some((pod) => pod.use);
@@ -227,7 +229,7 @@ function renderPods(job) {
       el("td", { title: run.node ?? "" }, run.node ?? "–"),
       el("td", { className: "number" }, String(run.exit_code ?? "–")),
       measured && useCell(pod.use),
-      el("td", null, el("div", { className: "track" }, ...pod.runs.flatMap((each, at) => timeline(job, each, at ? each.created : job.start, pod.runs[at + 1])))),
+      el("td", null, el("div", { className: "track" }, ...pod.runs.flatMap((each, at) => timeline(job, each, at || job.shards ? each.created : job.start, pod.runs[at + 1])))),
     );
   };
   const nothing = el("tr", null, el("td", { colSpan: 6, className: "muted" }, "No pod matches."));
@@ -238,9 +240,26 @@ function renderPods(job) {
   fill(
     "more",
     shown.length < matching.length && el("button", { onclick: () => choose({ allRows: true }) }, `Show all ${count(matching.length)}`),
-    counted > job.pods.length && el("span", null, `${count(job.pods.length)} of ${count(counted)} pods are listed.`),
-    !job.live && counted > 0 && counted < job.size && el("span", null, `Only ${count(counted)} of the job's ${count(job.size)} pods were created or seen by the task.`),
+    job.shards && el("span", null, "Of the pods that have ended, only the latest are listed."),
+    !job.shards && counted > job.pods.length && el("span", null, `${count(job.pods.length)} of ${count(counted)} pods are listed.`),
+    !job.shards && !job.live && counted > 0 && counted < job.size && el("span", null, `Only ${count(counted)} of the job's ${count(job.size)} pods were created or seen by the task.`),
   );
+}
+
+// One square for each shard, or for each run of them if there are many. The gravest fate gives a run its colour.
+function shardSquares(job) {
+  const { total, done_indexes: done, failed_indexes: failed } = job.shards;
+  const fates = Array(total).fill("not run");
+  for (const pod of job.pods) if (job.live && !pod.runs.at(-1).ended) fates[pod.index] = job.fateOf(pod.runs.at(-1).fate);
+  for (const [fate, ranges] of [["succeeded", done], ["failed", failed]])
+    for (const [, first, last] of ranges.matchAll(/(\d+)(?:-(\d+))?/g)) fates.fill(fate, Number(first), Number(last ?? first) + 1);
+  const width = Math.ceil(total / MOST_SQUARES);
+  return Array.from({ length: Math.ceil(total / width) }, (_, square) => {
+    const [first, run] = [square * width, fates.slice(square * width, (square + 1) * width)];
+    const fate = ["failed", "running", "starting", "queued", "stopped", "not run", "succeeded"].find((each) => run.includes(each));
+    const name = run.length > 1 ? `Shards ${first}-${first + run.length - 1}` : `Shard ${first}`;
+    return el("span", { className: fate === "not run" ? "unrun" : fate, title: `${name}: ${fate}`, onclick: () => search(`${job.name}-${first}-`) });
+  });
 }
 
 // Volcano makes no pod until the queue admits the job, so a name's first pod waits from the job's start.

@@ -226,3 +226,18 @@ def test_a_master_that_waits_for_a_dead_worker_fails_fast(start_deferred):
     )
     worker["template"]["spec"]["initContainers"][0]["name"] = "prepare"
     assert start_deferred(manifest=vcjob(master, worker, minAvailable=1)).failure().code == "dead-rank"
+
+
+@pytest.mark.parametrize("min_available", [None, 1])
+@pytest.mark.parametrize(("failing", "succeeds"), [(2, True), (3, False)])
+def test_allow_failed_pods_takes_the_most_that_may_fail(start_deferred, min_available, failing, succeeds):
+    script = f'[ "$VC_TASK_INDEX" -ge {failing} ] && sleep 1'
+    task = start_deferred(script, replicas=4, min_available=min_available, allow_failed_pods=2)
+    task.result() if succeeds else task.failure()
+    assert len(task.xcom["job_summary"]["failed_pods"]) == failing
+
+
+def test_a_job_in_which_no_pod_succeeded_fails(start_deferred):
+    completes = {"spec": {"policies": [{"event": "PodFailed", "action": "CompleteJob"}]}}
+    error = start_deferred("exit 3", replicas=2, allow_failed_pods=True, overrides=completes).failure()
+    assert "none succeeded" in str(error)
