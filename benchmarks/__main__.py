@@ -17,24 +17,36 @@ from benchmarks import kubelet, report
 from tests.rig.apiserver import ApiServer
 
 #: In this order, since `following` ends some of the jobs that `logs_on` needs running.
-USUAL = ("imports", "runner", "restart", "log_lines", "flood", "large_gangs", "logs_on", "following")
+USUAL = (
+    "imports",
+    "runner",
+    "restart",
+    "log_lines",
+    "flood",
+    "large_gangs",
+    "logs_on",
+    "following",
+    "shards",
+)
 OUTPUT = Path("build/benchmark.json")
 
 
 async def measure(server, options):
-    from benchmarks import logs, restart, runner, scenarios
+    from benchmarks import logs, restart, runner, scenarios, shards
     from benchmarks.bench import Bench
     from benchmarks.world import World
 
     access, figures = Access(kubeconfig_path=str(server.cluster.kubeconfig)), {}
     async with connect(access) as client, kubelet.serving(server.folder) as port:
         bench = Bench(
-            server, World(client, server.cluster.make_namespace()), options.jobs, options.idle_seconds
+            server, World(client, server.cluster.make_namespace("shards")), options.jobs, options.idle_seconds
         )
         await bench.world.furnish(port)
         for name in ("growth",) if options.growth else (name for name in USUAL if name in options.only):
             print(f"{name}: ", end="", flush=True)
-            module = next(module for module in (logs, restart, runner, scenarios) if hasattr(module, name))
+            module = next(
+                module for module in (logs, restart, runner, scenarios, shards) if hasattr(module, name)
+            )
             figures[name] = await getattr(module, name)(bench)
             print(json.dumps(figures[name]), flush=True)
     return figures

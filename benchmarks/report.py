@@ -33,6 +33,7 @@ GOALS = {
         "output_mb_a_second": (100, math.inf),
     },
     "restart": {"seconds": (0, 10), "request_growth": (0, 1.1)},
+    "shards": {"cpu_growth": (0, 10), "memory_growth": (0, 1.25)},
     # A minute has few requests, so one more or less is a tenth.
     "large_gangs": {"growth": (0, 1.25)},
 }

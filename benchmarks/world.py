@@ -32,14 +32,7 @@ class World:
         self.client, self.namespace = client, namespace
 
     async def set_status(self, resource, name, status):
-        async def attempt():
-            body = {"status": status}
-            async with self.client.open(
-                "PATCH", resource, self.namespace, name, "status", body=body
-            ) as response:
-                await response.read()
-
-        await self.client.with_retries(attempt)
+        await self.client.patch(resource, self.namespace, name, {"status": status}, "status")
 
     async def furnish(self, kubelet_port):
         """A node, a queue that is full, and the right that the stock trigger needs."""
@@ -135,6 +128,11 @@ class World:
         ended = {"terminated": {"exitCode": code, "startedAt": now(), "finishedAt": now()}}
         await self._set_pod(f"{job}-worker-{index}", "Failed" if code else "Succeeded", ended)
 
+    async def run_pod(self, name):
+        await self._set_pod(name, "Running", {"running": {"startedAt": now()}})
+        ended = {"terminated": {"exitCode": 0, "startedAt": now(), "finishedAt": now()}}
+        await self._set_pod(name, "Succeeded", ended)
+
     async def _set_pod(self, name, phase, state):
         container = {"name": "base", "image": "trainer:1", "imageID": "", "ready": False, "restartCount": 0}
         placed = {"type": "PodScheduled", "status": "True", "lastTransitionTime": now()}
@@ -151,6 +149,7 @@ class World:
     async def add_batch_job(self, name):
         container = {"name": "base", "image": "trainer:1", "command": ["python", "train.py"]}
         spec = {"parallelism": 4, "template": {"spec": {"restartPolicy": "Never", "containers": [container]}}}
+        spec["managedBy"] = "bench.example/nobody"
         await self.client.create(
             {"apiVersion": "batch/v1", "kind": "Job", "metadata": self._meta(name), "spec": spec}
         )
