@@ -3,7 +3,8 @@
 from datetime import datetime, timezone
 
 from airflow_volcano.diagnosis.evidence import Event, NodeState, PodGroup, Queue, Snapshot
-from airflow_volcano.kinds.pods import Pod
+from airflow_volcano.kinds.batch.job import BatchJob
+from airflow_volcano.kinds.pods import COMPLETION_INDEX, Pod
 from airflow_volcano.kinds.roster import Roster
 from airflow_volcano.kinds.vcjob.job import VcJob
 
@@ -45,6 +46,29 @@ def queue(capability=None, allocated=None, parent="root"):
     return Queue.of(
         {"metadata": meta, "spec": {"capability": capability, "parent": parent}, "status": status}
     )
+
+
+def shards(total, done, failed, live):
+    """A snapshot of job ml/embed. `done` and `failed` are as in its status, and `live` are indexes."""
+    meta = {"name": "embed", "namespace": "ml", "uid": "job", "creationTimestamp": stamp(0)}
+    pod = {"containers": [{"name": "main"}], "nodeName": "gpu-0"}
+    spec = {
+        "completionMode": "Indexed",
+        "completions": total,
+        "parallelism": len(live),
+        "template": {"spec": pod},
+    }
+    status = {"completedIndexes": done, "failedIndexes": failed, "ready": len(live)}
+    roster = Roster()
+    for index in live:
+        own = {
+            "name": f"embed-{index}-abcde",
+            "uid": f"pod-{index}",
+            "annotations": {COMPLETION_INDEX: str(index)},
+        }
+        state = {"phase": "Running", "containerStatuses": [{"name": "main", "state": running()}]}
+        roster.observe(BatchJob.read_pod({"metadata": meta | own, "spec": pod, "status": state}))
+    return Snapshot(BatchJob.of({"metadata": meta, "spec": spec, "status": status}), roster, now=START + 10)
 
 
 class Scene:

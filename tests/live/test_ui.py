@@ -18,7 +18,7 @@ from airflow_volcano.lifecycle.records import JobUpdate
 from airflow_volcano.store.packing import pack, unpack, view_key
 from airflow_volcano.store.view import view_of
 from tests.diagnosis.scene import Scene as MadeUpGang
-from tests.diagnosis.scene import exited, running
+from tests.diagnosis.scene import exited, running, shards
 from tests.live.browser import PATIENCE_MS, chromium, expect, out_of_sight
 from tests.live.rig import FINAL
 from tests.live.scene import TASK, Scene, eventually
@@ -294,6 +294,19 @@ def test_in_a_gang_of_500_the_first_failure_is_on_top_and_any_pod_can_be_found(s
     expect(names).to_have_count(2)
     tab.get_by_title("worker-49: stopped").click()
     expect(names).to_have_text(["worker-49rank 49"])
+
+
+def test_shards_are_mapped_by_their_index(show, page):
+    eventually(lambda: show.run.status("retried", 0).state == "success")
+    view = view_of(JobUpdate(shards(200, "0-6,8-149", "7", [150, 151]), None, final=True))
+    store_view(show, "retried", pack(view, show.run.dag_id), 2, map_index=0)
+
+    tab = open_alone(page, show, "retried", 0)
+    expect(tab.locator("#map span")).to_have_count(200)
+    expect(tab.locator("#map .succeeded")).to_have_count(149)
+    expect(tab.locator("#map .failed")).to_have_attribute("title", "Shard 7: failed")
+    tab.get_by_title("Shard 151:").click()
+    expect(tab.locator("#pods td:first-child")).to_have_text(["151-abcde"])
 
 
 def test_the_page_lists_a_job_that_no_triggerer_follows_yet(show, page, stage):

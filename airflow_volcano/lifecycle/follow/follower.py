@@ -265,7 +265,9 @@ class Follower:
         limit = self._deadlines.next_limit(job, roster)
         if limit and limit[0] <= time.time():
             return rounds.unless_gathering(limit[1]) if rounds else limit[1]
-        return self._stall.verdict or self._fallbacks.verdict or (self._shards.verdict if self._shards else None)
+        return (
+            self._stall.verdict or self._fallbacks.verdict or (self._shards.verdict if self._shards else None)
+        )
 
     async def _confirmed(self) -> Verdict | None:
         """No verdict rests on a watch that may be behind."""
