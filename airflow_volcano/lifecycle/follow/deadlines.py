@@ -29,13 +29,13 @@ class Deadlines:
         self._rules = rules
         self._placed = False
         self._cause: Cause | None = None
-        self.nodes_are_known = True
+        self._nodes_are_known = True
         self._ending_since: float | None = None
         self._awaited: Limit | None = None
         self._fault: tuple[float, Cause] | None = None
 
-    def note(self, cause: Cause | None, now: float) -> None:
-        self._cause = cause
+    def note(self, cause: Cause | None, now: float, *, nodes_are_known: bool = True) -> None:
+        self._cause, self._nodes_are_known = cause, nodes_are_known
         if cause is None or cause.severity == "waiting":
             self._fault = None
         else:
@@ -90,5 +90,5 @@ class Deadlines:
         # The rule plays no part until the queue has admitted the gang, and its pods ask for nodes.
         elif code in _WAITS_FOR_NODES and (first := next(iter(roster.members.values()), None)):
             # Without the nodes' sizes, a gang that can never fit looks like one that has to wait.
-            patience = AVOID_SECONDS if self.nodes_are_known else self._rules.fault_grace
+            patience = AVOID_SECONDS if self._nodes_are_known else self._rules.fault_grace
             yield (first.pod.created_at or 0) + patience, Verdict(False, NOWHERE_TO_FIT[0], no_room)

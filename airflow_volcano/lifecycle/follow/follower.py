@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 import time
-from contextlib import suppress
 from dataclasses import replace
 
 from airflow_volcano.cluster.shared import SharedClient
 from airflow_volcano.diagnosis.cause import Cause
 from airflow_volcano.diagnosis.evidence import SETTLE_SECONDS, Snapshot
-from airflow_volcano.diagnosis.waiting import why_waiting
 from airflow_volcano.errors import VolcanoError
 from airflow_volcano.kinds.job import Verdict
 from airflow_volcano.lifecycle.follow.alerts import Alerts
-from airflow_volcano.lifecycle.follow.cluster_state import read_cluster_state
+from airflow_volcano.lifecycle.follow.commentary import Commentary
 from airflow_volcano.lifecycle.follow.conclusion import Conclusion
 from airflow_volcano.lifecycle.follow.deadlines import OUT_OF_TIME, Deadlines
 from airflow_volcano.lifecycle.follow.fallbacks import FallbackWatch, Reach
@@ -48,7 +45,6 @@ from airflow_volcano.lifecycle.records import (
     warning,
 )
 from airflow_volcano.lifecycle.recovery import recovery_alert
-from airflow_volcano.timeouts import within
 
 GONE = Verdict(False, "job-gone", "was deleted before its end was seen")
 FIRST_LOOK_SECONDS = 45
@@ -78,10 +74,6 @@ class Follower:
         self._rounds: Rounds | None = None
         self._last_update: JobUpdate | None = None
         self._secrets: list[str] = []
-        self._status = ""
-        #: The last cause that was logged, and the key of the rough one that led to it.
-        self._cause: Cause | None = None
-        self._rough_key = ""
 
     @property
     def kept_on_kill(self) -> bool:
@@ -131,6 +123,7 @@ class Follower:
         if secrets is None and watch.ready:
             self._emit(warning("The pods' logs are left out: the job's secrets can't be read, to mask them."))
         self._secrets, self._may_quote = secrets or [], secrets is not None
+        self._commentary = Commentary(self._client, watch, rules, self._secrets, self._emit)
         logs = self._logs = JobLogs(self._client, ref, watch.job, rules, secrets, self._emit, self._log)
         if watch.job.rounds and rules.owns_job:
             self._rounds = Rounds(self._client, watch, self._nodes, self._emit)
@@ -217,9 +210,9 @@ class Follower:
             if time.time() >= min(look_at, nodes_at, stall_at, self._alerts.due, self._fallbacks.due):
                 await self._look_around()
                 await self._recorder.save(watch.job)
-                self._alerts.check(watch.snapshot(), self._masked(self._cause))
+                self._alerts.check(watch.snapshot(), self._commentary.masked_cause)
                 self._survey.update()
-                self._fallbacks.check(self._cause)
+                self._fallbacks.check(self._commentary.cause)
                 # A job that is ending anyway has nothing to gain from a node that comes back.
                 nodes_at = await self._nodes.check(grace=0 if watch.job.destination() else None)
                 if self._shards:
@@ -295,43 +288,19 @@ class Follower:
         return self._judge()
 
     async def _look_around(self) -> None:
-        """Say what has changed: the job's phase, or why it waits."""
-        snapshot = self._watch.snapshot()
-        key, text = status_of(snapshot.job, snapshot.roster)
-        if self._watch.seen and key != self._status:
-            self._status = key
-            self._emit(Note(text))
+        snapshot, commentary = self._watch.snapshot(), self._commentary
+        commentary.tell_phase(snapshot)
         self._recorder.update(snapshot)
-        rough = why_waiting(snapshot)
-        if rough is None:
-            self._cause = None
-        elif rough.key != self._rough_key:
-            cause = await self._with_figures(rough)
-            if self._cause is None or cause.key != self._cause.key:
-                text = safe_to_log(str(cause), self._secrets)
-                if cause.severity == "fault":
-                    text += f"\n  The task fails if this lasts {self._rules.fault_grace:g} s."
-                self._emit(Note(text) if cause.severity == "waiting" else warning(text))
-            self._cause = cause
-        self._rough_key = rough.key if rough else ""
-        self._deadlines.note(self._cause, snapshot.now)
-        snapshot = self._place.add_to(snapshot, self._cause)
-        self._emit(self._update(snapshot, self._masked(self._cause)))
+        await commentary.tell_wait(snapshot)
+        self._deadlines.note(commentary.cause, snapshot.now, nodes_are_known=commentary.nodes_are_known)
+        snapshot = self._place.add_to(snapshot, commentary.cause)
+        self._emit(self._update(snapshot, commentary.masked_cause))
 
     def _update(self, snapshot: Snapshot, cause: Cause | None) -> JobUpdate:
         self._telemetry.count_shards()
         record, uses = self._telemetry.record, self._telemetry.pods
         self._recorder.note_use(record.use.add_up(uses.values()))
         return JobUpdate(snapshot, cause, history=self._recorder.history, telemetry=record, uses=uses)
-
-    async def _with_figures(self, rough: Cause) -> Cause:
-        with suppress(asyncio.TimeoutError):
-            cluster = await within(5, read_cluster_state(self._client, self._ref.namespace))
-            self._deadlines.nodes_are_known = cluster.nodes is not None
-            await self._client.stagger()
-            return why_waiting(self._watch.snapshot(), cluster.without(self._rules.avoided)) or rough
-        self._emit(Note("The cluster's nodes and queues are slow to read, so the next cause has no figures."))
-        return rough
 
     async def _conclude(self, verdict: Verdict, conclusion: Conclusion) -> Outcome:
         # A failure's pods are about to be deleted, and a success's have printed their last.
@@ -342,11 +311,11 @@ class Follower:
             await self._survey.finish(every_pod=True)
         if snapshot.job.at_rest:
             self._emit(Note(status_of(snapshot.job, snapshot.roster)[1]))
-        cause = self._masked(self._with_wait(failure.cause, verdict)) if failure else None
+        cause = self._commentary.final_cause(failure.cause, verdict) if failure else None
         code, fault = cause.code if cause else verdict.code, failure.fault if failure else None
         fault = fault and replace(fault, code=code)
-        if fault and self._cause and code.endswith("-timeout"):
-            fault = fault.after_waiting_for(self._cause.code)
+        if fault and (wait := self._commentary.cause) and code.endswith("-timeout"):
+            fault = fault.after_waiting_for(wait.code)
         self._recorder.end(snapshot, code, None if verdict.succeeded else fault, verdict.gives_way_to)
         update, report = (
             self._update(snapshot, cause),
@@ -364,19 +333,3 @@ class Follower:
             result=result_of(snapshot) if self._rules.wants_result and verdict.succeeded else None,
             telemetry=None if verdict.succeeded else update.telemetry,
         )
-
-    def _masked(self, cause: Cause | None) -> Cause | None:
-        if cause is None or not self._secrets:
-            return cause
-        texts = (cause.summary, cause.remedy, *cause.details)
-        summary, remedy, *details = (safe_to_log(text, self._secrets) for text in texts)
-        return replace(cause, summary=summary, remedy=remedy, details=tuple(details))
-
-    def _with_wait(self, cause: Cause, verdict: Verdict) -> Cause:
-        """A job that never got going failed for whatever it was waiting for."""
-        wait = self._cause
-        if wait is None or not (verdict.code == wait.code or verdict.code.endswith("-timeout")):
-            return cause
-        remedy = wait.remedy if verdict.code == wait.code else f"{wait.remedy} {cause.remedy}".strip()
-        summary = wait.summary if verdict.code == wait.code else f"{wait.summary} [{wait.code}]"
-        return replace(cause, code=verdict.code, details=(summary, *wait.details), remedy=remedy)
