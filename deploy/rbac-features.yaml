@@ -289,7 +289,7 @@ rules:
   - apiGroups: [batch]
     resources: [jobs/status]
     verbs: [patch]
-  # End a pod on a lost node, so that its shard runs again. Without it, the job fails as `node-lost`.
+  # End a pod that is on a lost node or can't start. Without it, the whole job fails.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]

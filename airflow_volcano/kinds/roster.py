@@ -86,8 +86,9 @@ class Roster:
         self.cut_short: dict[tuple[str, int], Member] = {}
         #: When the first pod got its node.
         self.placed_at: float | None = None
-        #: The shards of which a pod has succeeded, those of which one has failed by itself, and the errors.
-        self.finished = self.faulted = Indexes()
+        #: The shards of which a pod has succeeded, has failed by itself, or has exited 0 when told to stop.
+        self.finished = self.faulted = self.unfinished = Indexes()
+        #: The latest error of each shard.
         self.errors: dict[int, ShardError] = {}
         #: By UID, the pods that `retire` has dropped. Whoever counts their time empties it.
         self.retired: dict[str, Stay] = {}
@@ -137,6 +138,8 @@ class Roster:
         self.placed_at = min(filter(None, (self.placed_at, pod.scheduled_at)), default=None)
         if pod.is_shard and pod.ended and fate == "succeeded":
             self.finished |= Indexes.of([pod.index])
+        elif pod.is_shard and fate != "succeeded" and fate in ENDED and pod.exited_0:
+            self.unfinished |= Indexes.of([pod.index])
         elif pod.is_shard and fate == "failed" and not pod.interrupted:
             self.faulted |= Indexes.of([pod.index])
         if fate == "succeeded":
@@ -215,7 +218,7 @@ class Roster:
 
     def is_spare(self, pod: Pod) -> bool:
         """Whether the job goes on without this pod, as others of its role have shown that they can start."""
-        return pod.expendable and self.count("running", "succeeded", role=pod.role) > 0
+        return (pod.expendable or pod.is_shard) and self.count("running", "succeeded", role=pod.role) > 0
 
     def copy(self) -> Roster:
         twin = Roster()

@@ -98,12 +98,13 @@ class VolcanoJobOperator(JobArgumentsOperator):
             metadata = (source["base_pod"] or {}).get("metadata", {})
             self.name = self.name or metadata.get("name")
             self.namespace = self.namespace or metadata.get("namespace")
-        return (BatchRequest if self._sharding else JobRequest)(
+        sharding = {} if self.completions is None else self._sharding
+        return (BatchRequest if sharding else JobRequest)(
             default_queue=hook.target.queue_name,
             allow_failed_pods=self.allow_failed_pods,
             result_file=self.do_xcom_push,
             **source,
-            **self._sharding,
+            **sharding,
             **self._arguments(),
         )
 

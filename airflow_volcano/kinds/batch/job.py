@@ -176,11 +176,13 @@ class BatchJob(DelegatedJob):
     def known_shards(self, roster: Roster) -> Shards | None:
         """The controller also counts a shard that was told to stop and exited 0. That pod is gone at once.
 
-        So in a task's job, a shard is done only if its pod was seen to end undisturbed.
+        So in a task's job, a shard is done only if its pod was seen to end undisturbed. Nobody keeps that
+        record for any other job, so there it is enough that it was not seen to be stopped.
         """
         if self.shards is None:
             return None
-        done = (self.done_before | roster.finished) if self.annotations.get("dag-id") else self.shards.done
+        trusted = self.done_before if self.annotations.get("dag-id") else self.shards.done - roster.unfinished
+        done = trusted | roster.finished
         failed = self.shards.failed
         if self.phase == "Failed" and self.reason in ("BackoffLimitExceeded", "PodFailurePolicy"):
             failed |= roster.faulted - done

@@ -304,10 +304,18 @@ class VcJob(Job):
         return Verdict(False, "failed-pods", summary, remedy)
 
     def _is_within_limit(self, roster: Roster, tolerance: Tolerance) -> bool:
-        """A number of pods that may fail holds even if Volcano wants more to succeed, for `minAvailable`."""
-        failed, is_number = roster.count("failed"), not isinstance(tolerance.allow_failed_pods, bool)
-        all_ended = roster.count("succeeded", "failed") >= self.size
-        return is_number and all_ended and 0 < failed < self.size and tolerance.allows(failed)
+        failed, all_ended = roster.count("failed"), roster.count("succeeded", "failed") >= self.size
+        return (
+            self._goes_by_number(tolerance)
+            and all_ended
+            and 0 < failed < self.size
+            and tolerance.allows(failed)
+        )
+
+    def _goes_by_number(self, tolerance: Tolerance) -> bool:
+        """Where no role decides, a number of pods that may fail holds even if `minAvailable` wants more."""
+        is_number = tolerance.allow_failed_pods is not True and tolerance.allow_failed_pods > 0
+        return is_number and not self._completing_tasks
 
     def _judge_active(self, roster: Roster, tolerance: Tolerance) -> Verdict | None:
         failed = roster.failed
@@ -417,8 +425,10 @@ class VcJob(Job):
         alive = self.size - roster.count("failed")
         if self.min_success is not None and alive >= self.min_success:
             return True
-        if tolerance.allow_failed_pods and tolerance.allow_failed_pods is not True:
-            return alive > 0 and tolerance.allows(self.size - alive)
+        if tolerance.allow_failed_pods and not tolerance.allows(self.size - alive):
+            return False
+        if self._goes_by_number(tolerance):
+            return alive > 0
         if (tolerance.allow_failed_pods or "implied-completion" not in self.annotations) and any(
             self._may_complete(name, roster) for name in self._completing_tasks
         ):

@@ -69,7 +69,7 @@ class Follower:
         self._watch = JobWatch(client, ref, emit, poll_interval=rules.poll_interval, shared=shared)
         self._nodes = NodeWatch(client, self._watch, rules, emit)
         self._place = PlaceWatch(client, self._watch.wake, emit)
-        self._shards = ShardWatch(client, self._watch, emit) if ref.workload.pods_stand_alone else None
+        self._shards = ShardWatch(client, self._watch, rules, emit) if ref.workload.pods_stand_alone else None
         self._logs: JobLogs | None = None
         self._rounds: Rounds | None = None
         self._last_update: JobUpdate | None = None
@@ -216,7 +216,7 @@ class Follower:
                 # A job that is ending anyway has nothing to gain from a node that comes back.
                 nodes_at = await self._nodes.check(grace=0 if watch.job.destination() else None)
                 if self._shards:
-                    await self._shards.end_lost_pods()
+                    nodes_at = min(nodes_at, await self._shards.end_stuck_pods())
                 if self._stall.due(watch.job, watch.roster) <= time.time():
                     await self._stall.check(watch.job, watch.roster, self._survey.latest_step)
                 stall_at, looked_at = self._stall.due(watch.job, watch.roster), time.time()

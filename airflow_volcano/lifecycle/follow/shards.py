@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 from airflow_volcano.cluster.client import Client
 from airflow_volcano.cluster.resources import PODS
@@ -11,11 +14,10 @@ from airflow_volcano.diagnosis.shards import error_of
 from airflow_volcano.errors import ConflictError, ForbiddenError, NotFoundError
 from airflow_volcano.kinds.job import Verdict
 from airflow_volcano.kinds.pods import Pod
-from airflow_volcano.kinds.roster import Member
 from airflow_volcano.lifecycle.follow.job_watch import JobWatch
 from airflow_volcano.lifecycle.history import JobRecord
 from airflow_volcano.lifecycle.logs.lines import safe_to_log
-from airflow_volcano.lifecycle.records import Emit, Note
+from airflow_volcano.lifecycle.records import Emit, Note, Rules
 
 #: For the tab and the report: so many that succeeded, and so many others.
 MOST_ENDED_PODS = 32
@@ -24,14 +26,15 @@ MOST_ENDED_PODS = 32
 class ShardWatch:
     """Stands between a job's watch and its roster."""
 
-    def __init__(self, client: Client, watch: JobWatch, emit: Emit) -> None:
+    def __init__(self, client: Client, watch: JobWatch, rules: Rules, emit: Emit) -> None:
         self.verdict: Verdict | None = None
         #: Gets the name of each pod that leaves the roster.
         self.on_retired: list[Callable[[str], None]] = []
         self._client, self._watch, self._emit = client, watch, emit
+        self._may_write, self._startup_timeout = rules.owns_job, rules.startup_timeout
         self._mask: Callable[[str], str] | None = None
         self._ended: dict[bool, deque[str]] = {True: deque(), False: deque()}
-        #: The pods that ended without success, and those on lost nodes that were given up.
+        #: The pods that ended without success, and those that we have ended.
         self._counted: set[str] = set()
         self._given_up: set[str] = set()
         watch.take_pod = self._take
@@ -43,29 +46,40 @@ class ShardWatch:
         if self._watch.job.shards:
             await self._watch.reread_pods()
 
-    async def end_lost_pods(self) -> None:
-        """The controller replaces a pod only once it has ended, and a dead node never says that it has."""
-        roster = self._watch.roster
-        for member in [m for m in roster.troubled.values() if m.lost] if roster.lingering else ():
-            if not (member.gone or member.pod.ended or member.pod.uid in self._given_up or self.verdict):
-                self._given_up.add(member.pod.uid)
-                await self._end(member)
+    async def end_stuck_pods(self) -> float:
+        """The controller replaces a pod only once it has ended. Returns when to check again."""
+        roster, limit, due = self._watch.roster, self._startup_timeout, math.inf
+        for pod in [m.pod for m in roster.members.values() if m.lost and not (m.gone or m.pod.ended)]:
+            # As Kubernetes itself does once the node is deleted. That spends no attempt.
+            disrupted = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByPodGC"}
+            if await self._end(pod, "node-lost", "its node is lost", conditions=[disrupted]):
+                with suppress(ForbiddenError):
+                    await self._client.delete(PODS, self._watch.job.namespace, pod.name, pod.uid)
+        for pod in [m.pod for m in roster.starting.values() if roster.is_spare(m.pod)] if limit else ():
+            if (at := (pod.scheduled_at or pod.created_at or 0) + 1 + (limit or 0)) > time.time():
+                due = min(due, at)
+            else:
+                why = f"it did not start within {limit:g} s"
+                await self._end(pod, "startup-timeout", why, reason="StartupTimeout", message=why)
+        return due
 
-    async def _end(self, member: Member) -> None:
-        """As Kubernetes itself does once the node is deleted."""
-        pod, namespace = member.pod, self._watch.job.namespace
-        disrupted = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByPodGC"}
-        body = {"metadata": {"uid": pod.uid}, "status": {"phase": "Failed", "conditions": [disrupted]}}
+    async def _end(self, pod: Pod, code: str, why: str, **status: object) -> bool:
+        if pod.uid in self._given_up or self.verdict or not self._may_write:
+            return False
+        self._given_up.add(pod.uid)
+        body = {"metadata": {"uid": pod.uid}, "status": {"phase": "Failed", **status}}
         try:
-            await self._client.patch(PODS, namespace, pod.name, body, part="status")
-            await self._client.delete(PODS, namespace, pod.name, pod.uid)
+            await self._client.patch(PODS, self._watch.job.namespace, pod.name, body, part="status")
         except (NotFoundError, ConflictError):
-            return
+            return False
         except ForbiddenError as error:
-            summary = f"can't replace pod {pod.name}, whose node is lost"
-            self.verdict = Verdict(False, "node-lost", summary, account=(str(error),))
-        else:
-            self._emit(Note(f"Pod {pod.name} is ended, so that its work can run on another node."))
+            self.verdict = Verdict(
+                False, code, f"can't end pod {pod.name}, though {why}", account=(str(error),)
+            )
+            self._watch.wake()
+            return False
+        self._emit(Note(f"Pod {pod.name} is marked as failed, since {why}. The others go on."))
+        return True
 
     def _take(self, pod: Pod, gone: bool) -> None:
         roster = self._watch.roster

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from airflow_volcano.cluster.client import Client
 from airflow_volcano.errors import ForbiddenError, StuckError
 from airflow_volcano.kinds.job import Job
@@ -15,22 +17,24 @@ from airflow_volcano.spec.identity import SpecMatch
 
 
 class DoneShards:
-    """An earlier try's job is the only record of them. So it stays until the new job has that record."""
+    """The earlier job is the only record of them. So it stays until the new job has that record."""
 
-    def __init__(self, client: Client, bundle: Bundle, emit: Emit) -> None:
+    def __init__(self, client: Client, bundle: Bundle, emit: Emit, lost_nodes: Collection[str]) -> None:
         self.records: list[JobRef] = []
         self._client, self._bundle, self._emit = client, bundle, emit
         self._new = kind_in([bundle.job]).unsent(bundle.job)
-        self._done = Indexes()
+        self._done, self._lost_nodes = Indexes(), lost_nodes
 
     async def take_from(self, ref: JobRef, job: Job, *, compare: bool) -> None:
-        """A job that failed in an earlier try. Without `compare`, the new job is not known yet."""
+        """A job of this task that has failed. Without `compare`, the new job is not known yet."""
+        compare &= job.fallback == self._new.fallback
         if compare and SpecMatch.of(job.annotations, self._new.annotations) is not SpecMatch.SAME:
             self._emit(
                 warning(f"The task's arguments have changed since job {ref}, so every shard runs again.")
             )
+            self._done = Indexes()
             return
-        await bring_to_rest(self._client, ref, False, ())
+        await bring_to_rest(self._client, ref, False, self._lost_nodes)
         self.go_on_from(job.known_shards(await read_roster(self._client, ref, job)))
         if ref.name != self._new.name:
             self.records.append(ref)
@@ -38,11 +42,6 @@ class DoneShards:
     def go_on_from(self, earlier: Shards | None) -> None:
         if earlier and self._new.shards and earlier.total == self._new.shards.total:
             self._done |= earlier.done
-
-    def start_afresh(self) -> None:
-        if self._done:
-            self._emit(warning("So every shard runs again."))
-        self._done = Indexes()
 
     def prepare_job(self) -> None:
         if self._done:
@@ -64,6 +63,6 @@ class DoneShards:
             await request_change(self._client, ref, start)
         while self.records:
             try:
-                await remove(self._client, old := self.records.pop(), emit=self._emit)
+                await remove(self._client, old := self.records.pop(), self._lost_nodes, self._emit)
             except StuckError as error:
                 self._emit(warning(f"Job {old} is slow to go. {error}"))

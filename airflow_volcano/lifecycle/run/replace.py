@@ -42,7 +42,9 @@ class Replacer(Submitter):
             await self._avoid_bad_nodes()
             if self._old:
                 await self._take_from_old_job(self._old)
-                await remove_replaced(self._client, self._old, self._rules, self._emit)
+                # One with shards stays as their record, like the job of an earlier try.
+                if not self._rules.history[-1].shards:
+                    await remove_replaced(self._client, self._old, self._rules, self._emit)
             ref = await super().run()
             for obj in self._unowned:
                 await set_owner(self._client, obj, ref)
@@ -98,7 +100,6 @@ class Replacer(Submitter):
             self._emit(
                 warning("The task's arguments have changed since its last job. The new job has today's.")
             )
-            self._shards.start_afresh()
         for name in self._kind.reuse_claims(self._bundle.job, raw):
             await self._disown(CLAIMS, name, old)
         for obj in (obj for obj in self._bundle.companions if obj["kind"] in OWNED):

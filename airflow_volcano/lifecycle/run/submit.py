@@ -74,7 +74,7 @@ class Submitter:
         self._began = time.time()
         #: Jobs that bear this task instance's key and are not its own.
         self._strangers: list[Job] = []
-        self._shards = DoneShards(client, bundle, emit)
+        self._shards = DoneShards(client, bundle, emit, lost_nodes)
         self._creating: asyncio.Task[JobRef] | None = None
         self.ref: JobRef | None = None
         #: The nodes that the job is kept off.
@@ -89,9 +89,8 @@ class Submitter:
             # Even a create that was refused may be the repeat of one that got through. An adopted job stays.
             if self._creating:
                 try:
-                    for ref in await self.ours():
-                        if ref not in self._shards.records:
-                            await remove(self._client, ref)
+                    for ref in await self.ours(with_records=False):
+                        await remove(self._client, ref)
                 except VolcanoError as error:
                     self._emit(warning(f"The job may have been created, and could not be removed. {error}"))
             raise
@@ -125,13 +124,15 @@ class Submitter:
         if self.ref is None and self._creating:
             with suppress(VolcanoError, asyncio.TimeoutError):
                 self.ref = await within(3.5, self._creating)
-        for ref in {*await self.ours(), *self._shards.records}:
+        for ref in await self.ours(with_records=False):
             await delete_job(self._client, ref)
 
-    async def ours(self) -> list[JobRef]:
-        return (
-            [self.ref] if self.ref else [ref for ref, job in await self._tries() if not self._is_later(job)]
-        )
+    async def ours(self, *, with_records: bool = True) -> list[JobRef]:
+        """A record is an earlier job that holds nothing, and tells a later try which shards are done."""
+        if self.ref:
+            return [self.ref]
+        found = ((ref, job) for ref, job in await self._tries() if not self._is_later(job))
+        return [ref for ref, job in found if with_records or not (job.shards and job.at_rest and job.has_run)]
 
     async def _tries(self) -> list[tuple[JobRef, Job]]:
         listed = await self._client.list(

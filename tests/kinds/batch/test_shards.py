@@ -115,19 +115,60 @@ def test_a_preempted_shard_runs_again_and_spends_nothing(shards, cluster, namesp
     assert cluster.leftovers(namespace) == []
 
 
-def test_a_shard_on_a_lost_node_runs_again(shards, cluster, namespace, monkeypatch):
+@pytest.mark.parametrize("is_evicted", [False, True])
+def test_a_shard_on_a_lost_node_runs_again(shards, cluster, namespace, monkeypatch, is_evicted):
     monkeypatch.setenv("AIRFLOW__VOLCANO__NODE_GRACE_SECONDS", "1")
     shards.do(WAITS_ONCE.format(0), 0)
     task = shards(1)
     shards.waits()
     faults, node = Faults(cluster.kubeconfig), running_pods(cluster, namespace, 1)[0]["spec"]["nodeName"]
-    faults.lose_node(node)
+    faults.lose_node(node, noticed=not is_evicted)
     try:
-        task.wait_for("so that its work can run on another node")
+        if is_evicted:
+            faults.preempt(pod_of(cluster, namespace, 0)["metadata"]["name"], namespace)
+            faults.lose_node(node)
+        task.wait_for("is marked as failed, since its node is lost")
     finally:
         faults.restore_node(node)
     task.result()
     assert (shards.starts(), len(task.xcom["job_summary"]["submissions"])) == ({0: 2}, 1)
+
+
+def test_a_shard_that_can_not_start_fails_alone(shards, cluster, namespace):
+    waits = {
+        "name": "waits",
+        "image": "busybox:1.36",
+        "command": ["sh", "-c", "[ $JOB_COMPLETION_INDEX != 1 ] || sleep 600"],
+    }
+    shards.do("sleep 12", 2)
+    task = shards(3, init_containers=[waits], startup_timeout_seconds=8)
+    assert "it did not start within 8 s" in str(task.failure())
+    assert task.xcom["job_summary"]["failed_indexes"] == [1]
+    assert task.xcom["job_summary"]["progress"]["step"] == 2
+
+
+def test_what_is_done_outlasts_a_next_job_that_is_refused(shards, cluster, namespace, proxy):
+    shards.do('rm "$0/$i"; exit 75', 1)
+    first = shards(3, FIRST, max_recoveries=1, recover_on_exit_code=75)
+    first.job_name()
+    refusal = proxy.answer(422, method="POST", path="/jobs$", times=100)
+    first.failure()
+    refusal.remove()
+    shards(3, RETRY, max_recoveries=1, recover_on_exit_code=75).result()
+    assert (shards.starts(), cluster.leftovers(namespace)) == ({0: 1, 1: 2, 2: 1}, [])
+
+
+def test_the_sensor_does_not_trust_a_shard_that_it_saw_being_stopped(shards, cluster, namespace, tmp_path):
+    shards.do(WAITS_ONCE.format(0), 0)
+    container = {"name": "main", "image": "busybox:1.36", "command": ["sh", "-c", SCRIPT, str(tmp_path)]}
+    spec = {"completionMode": "Indexed", "completions": 1, "template": {"spec": {"containers": [container]}}}
+    with VolcanoHook() as hook:
+        name = hook.submit_job({"apiVersion": "batch/v1", "kind": "Job", "spec": spec})["metadata"]["name"]
+    sensor = Try(VolcanoJobSensor(task_id="wait", name=name, deferrable=True))
+    sensor.wait_for("] shard 0")
+    shards.waits()
+    Faults(cluster.kubeconfig).preempt(pod_of(cluster, namespace, 0)["metadata"]["name"], namespace)
+    assert "[unfinished-shards]" in str(sensor.failure())
 
 
 def test_too_many_failed_shards_stop_the_rest(shards):

@@ -237,6 +237,13 @@ def test_allow_failed_pods_takes_the_most_that_may_fail(start_deferred, min_avai
     assert len(task.xcom["job_summary"]["failed_pods"]) == failing
 
 
+@pytest.mark.parametrize("workers", ["true", FOREVER], ids=["done", "waiting"])
+def test_a_number_of_failed_pods_does_not_excuse_the_role_that_completes_the_job(start_deferred, workers):
+    master = role("master", "sleep 1; exit 3", policies=[{"event": "TaskCompleted", "action": "CompleteJob"}])
+    task = start_deferred(manifest=vcjob(master, role("worker", workers, 2)), allow_failed_pods=1)
+    assert task.failure().exit_code == 3
+
+
 def test_a_job_in_which_no_pod_succeeded_fails(start_deferred):
     completes = {"spec": {"policies": [{"event": "PodFailed", "action": "CompleteJob"}]}}
     error = start_deferred("exit 3", replicas=2, allow_failed_pods=True, overrides=completes).failure()
