@@ -26,6 +26,7 @@ NEVER_DEFAULTS = (*REFUSED, "completions", "wait_until_job_complete", "job_poll_
 class JobArgumentsOperator(PodArgumentsOperator):
     """Holds those arguments, in the same way as its base class."""
 
+    completions: int | str | None
     template_fields: Sequence[str] = (*PodArgumentsOperator.template_fields, "completions", "parallelism")
 
     def __init__(
