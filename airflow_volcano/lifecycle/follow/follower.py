@@ -259,12 +259,19 @@ class Follower:
         if limit and limit[0] <= time.time():
             return rounds.unless_gathering(limit[1]) if rounds else limit[1]
         return (
-            self._stall.verdict or self._fallbacks.verdict or (self._shards.verdict if self._shards else None)
+            self._stall.verdict(job, roster)
+            or self._fallbacks.verdict
+            or (self._shards.verdict if self._shards else None)
         )
 
     async def _confirmed(self) -> Verdict | None:
         """No verdict rests on a watch that may be behind."""
         watch = self._watch
+        # A failure's pods are about to be deleted. This may take seconds, so it comes before the reads.
+        if (verdict := self._judge()) and not (
+            verdict.succeeded or verdict.code in ("superseded", "job-gone")
+        ):
+            await self._survey.finish(every_pod=False)
         if not (watch.job.at_rest or watch.gone):
             await watch.reread_job()
         if self._judge() is OUT_OF_TIME:
@@ -303,9 +310,6 @@ class Follower:
         return JobUpdate(snapshot, cause, history=self._recorder.history, telemetry=record, uses=uses)
 
     async def _conclude(self, verdict: Verdict, conclusion: Conclusion) -> Outcome:
-        # A failure's pods are about to be deleted, and a success's have printed their last.
-        if not (verdict.succeeded or verdict.code in ("superseded", "job-gone")):
-            await self._survey.finish(every_pod=False)
         snapshot, failure = await conclusion.run(verdict)
         if verdict.succeeded:
             await self._survey.finish(every_pod=True)

@@ -133,11 +133,17 @@ class JobWatch(ExitStack):
             self.enter_context(self._listen(queues, self.job.queue, self._queue_changed))
 
     async def reread_job(self) -> None:
-        raw = await self._client.get(self._ref.resource, self._ref.namespace, self._ref.name)
-        if raw is None or raw["metadata"]["uid"] != self._ref.uid:
-            self.gone = True
-        elif not self.gone:
-            self.job, self.seen = self._ref.workload.of(raw), True
+        """A reply that the watch has overtaken may be the older of the two, and is asked for again."""
+        for _ in range(3):
+            before = self.job
+            raw = await self._client.get(self._ref.resource, self._ref.namespace, self._ref.name)
+            if raw is None or raw["metadata"]["uid"] != self._ref.uid:
+                self.gone = True
+            elif self.job is not before:
+                continue
+            elif not self.gone:
+                self.job, self.seen = self._ref.workload.of(raw), True
+            break
         self.wake()
 
     async def reread_pods(self) -> None:

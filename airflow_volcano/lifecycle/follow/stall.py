@@ -42,7 +42,8 @@ class StallClock:
         self, client: Client, namespace: str, rules: Rules, secrets: list[str] | None, emit: Emit
     ) -> None:
         """`secrets` is None if they can't be masked, and no line may be quoted."""
-        self.verdict: Verdict | None = None
+        self._verdict: Verdict | None = None
+        self._state: tuple[object, ...] = ()
         self._progress_at = 0.0
         self._client, self._namespace, self._secrets, self._emit = client, namespace, secrets, emit
         self._limit, self._text = rules.stall_timeout or math.inf, (rules.progress_text or "").encode()
@@ -57,10 +58,17 @@ class StallClock:
         since = roster.running_since(job.min_available)
         return max(max(since + 1, self._progress_at) + self._limit, self._retry_at) if since else math.inf
 
+    def verdict(self, job: Job, roster: Roster) -> Verdict | None:
+        """It is withdrawn if a pod turns out to have ended or started meanwhile: that is no silence."""
+        if self._verdict and _state_of(job, roster) != self._state:
+            self._verdict, self._retry_at = None, time.time() + min(self._limit, RETRY_SECONDS)
+        return self._verdict
+
     async def check(
         self, job: Job, roster: Roster, latest_step: Callable[[list[Pod]], Awaitable[float]]
     ) -> None:
         """A step that changes is progress too, whatever its line looks like."""
+        self._state = _state_of(job, roster)
         members = (member for member in roster.members.values() if member.fate in ("running", "succeeded"))
         pods = sorted(
             (m.pod for m in members if not m.gone),
@@ -87,7 +95,7 @@ class StallClock:
             self._progress_at = max(self._progress_at, roster.running_since(job.min_available) or 0)
             if not self._text:
                 self._progress_at = max(self._progress_at, *(at for at, _ in last_lines))
-            self.verdict = self._stalled(pods, last_lines)
+            self._verdict = self._stalled(pods, last_lines)
 
     def _stalled(self, pods: list[Pod], last_lines: list[tuple[float, str]]) -> Verdict:
         now, oldest_first = time.time(), sorted(zip(last_lines, (pod.name for pod in pods), strict=True))
@@ -146,6 +154,10 @@ class StallClock:
         if self._secrets is None:
             return at, "(left out, since secrets can't be masked)"
         return at, verbatim(readable(line, self._secrets).strip(), 120)
+
+
+def _state_of(job: Job, roster: Roster) -> tuple[object, ...]:
+    return job.phase, roster.count("running"), roster.count("succeeded")
 
 
 async def _first_time(log: ContainerLog) -> float:

@@ -7,6 +7,8 @@ import pytest
 
 from tests.diagnosis.corpus.wordings import watchdog
 from tests.lifecycle.recovery.gang import ALWAYS, GANG
+from tests.rig.cluster import wait_until
+from tests.rig.jobs import phase_of
 
 pytestmark = pytest.mark.tiers("sandbox")
 
@@ -35,6 +37,26 @@ def test_logs_that_can_not_be_read_are_no_stall(start_deferred, proxy):
     assert not task.done
     broken.remove()
     assert task.failure().code == "stalled"
+
+
+@pytest.mark.parametrize("is_behind", [False, True])
+def test_a_gang_that_finishes_while_its_stall_is_confirmed_has_succeeded(
+    start_deferred, proxy, cluster, namespace, tmp_path, is_behind
+):
+    task = start_deferred(f"echo up; until [ -e {tmp_path}/go ]; do sleep 0.1; done", stall_timeout_seconds=3)
+    name = task.job_name()
+    task.wait_for("] up")
+    slow = proxy.hold(forwarded=True, method="GET", path=f"/jobs/{name}$")
+    wait_until(lambda: slow.held)
+    if is_behind:
+        proxy.silence_streams(path="/jobs$")
+    (tmp_path / "go").touch()
+    wait_until(lambda: phase_of(cluster, namespace, name) == "Completed")
+    lists = len(proxy.seen("GET", "/pods$"))
+    slow.remove()
+    task.wait_for(lambda: task.done or len(proxy.seen("GET", "/pods$")) > lists)
+    proxy.cut_streams()
+    task.result()
 
 
 def test_a_stalled_function_names_the_rank_that_stands_elsewhere(connection):
