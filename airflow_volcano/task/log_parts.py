@@ -37,8 +37,8 @@ class PartUploader:
         self._name: Path | None = None
         self._size = 0
 
-    async def upload(self, snapshot: Path, log: Path) -> int:
-        """Upload and delete a copy of the start of `log`. Gives its size, or 0 if it was not uploaded.
+    async def upload(self, snapshot: Path, log: Path) -> int | None:
+        """Upload and delete a copy of the start of `log`. Gives its size, or None if it was not uploaded.
 
         That many bytes then have to leave `log`, or Airflow would upload them again.
         """
@@ -46,10 +46,10 @@ class PartUploader:
             self._name, self._size = task_logs.part_name(log, datetime.now(timezone.utc)), 0
         try:
             is_uploaded = await self._upload(snapshot, self._name, self._ti)
-            size = snapshot.stat().st_size if is_uploaded else 0  # noqa: ASYNC240
+            size = snapshot.stat().st_size if is_uploaded else None  # noqa: ASYNC240
         finally:
             snapshot.unlink()  # noqa: ASYNC240
-        self._size += size
+        self._size += size or 0
         return size
 
 

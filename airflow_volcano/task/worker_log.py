@@ -71,7 +71,7 @@ class WorkerLog(TaskLog):
                     await pacing.flush(task_logs.backlog)
                     await asyncio.sleep(WRITE_SECONDS)
                     _drop_start(path, size)
-            return size > 0
+            return size is not None
 
 
 def _snapshot(path: Path) -> Path:

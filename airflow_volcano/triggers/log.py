@@ -190,7 +190,7 @@ class TriggerLog(TaskLog):
     async def _upload(self, file: LogFile) -> bool:
         if size := await self._parts.upload(await self._writer.then(file.snapshot), file.path):
             await self._writer.then(lambda: file.drop_start(size))
-        return size > 0
+        return size is not None
 
     async def hand_over(self, *, defers_again: bool) -> None:
         """Before the trigger fires. Airflow drops the lines that its supervisor has not read by then."""

@@ -24,7 +24,7 @@ class Container:
         self._log, self._message = folder / "log", folder / "message"
         spec = {"name": "base", "terminationMessagePath": str(self._message)}
         template = {"spec": {"containers": [spec]}}
-        job = {"spec": {"tasks": [{"name": "worker", "replicas": 1, "template": template}]}}
+        job = {"metadata": {}, "spec": {"tasks": [{"name": "worker", "replicas": 1, "template": template}]}}
         call = transport.encode(
             source.describe(function), args, {}, context={}, archive=archive, requirements=requirements
         )
