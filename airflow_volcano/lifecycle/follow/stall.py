@@ -91,10 +91,11 @@ class StallClock:
                 )
             self._retry_at = time.time() + min(self._limit, RETRY_SECONDS)
             return
+        self._progress_at = max(self._progress_at, roster.running_since(job.min_available) or 0)
+        if not self._text:
+            # The reads may have taken long, and a pod may have printed since the first of them.
+            self._progress_at = max([self._progress_at, *(at for at, _ in last_lines)])
         if self.due(job, roster) <= time.time():
-            self._progress_at = max(self._progress_at, roster.running_since(job.min_available) or 0)
-            if not self._text:
-                self._progress_at = max(self._progress_at, *(at for at, _ in last_lines))
             self._verdict = self._stalled(pods, last_lines)
 
     def _stalled(self, pods: list[Pod], last_lines: list[tuple[float, str]]) -> Verdict:

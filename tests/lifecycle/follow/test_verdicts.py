@@ -204,6 +204,7 @@ def test_a_job_with_no_status_and_no_pods_is_waited_for(start_deferred, proxy, g
     assert "] at last" in task.log
 
 
+@pytest.mark.slow
 def test_a_pod_that_never_goes_does_not_hold_back_the_verdict(
     start_deferred, cluster, namespace, monkeypatch
 ):

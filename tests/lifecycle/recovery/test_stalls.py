@@ -39,7 +39,7 @@ def test_logs_that_can_not_be_read_are_no_stall(start_deferred, proxy):
     assert task.failure().code == "stalled"
 
 
-@pytest.mark.parametrize("is_behind", [False, True])
+@pytest.mark.parametrize("is_behind", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_gang_that_finishes_while_its_stall_is_confirmed_has_succeeded(
     start_deferred, proxy, cluster, namespace, tmp_path, is_behind
 ):
@@ -56,6 +56,19 @@ def test_a_gang_that_finishes_while_its_stall_is_confirmed_has_succeeded(
     slow.remove()
     task.wait_for(lambda: task.done or len(proxy.seen("GET", "/pods$")) > lists)
     proxy.cut_streams()
+    task.result()
+
+
+def test_a_line_that_comes_while_the_logs_are_read_is_progress(start_deferred, proxy, tmp_path):
+    script = (
+        f"until [ -e {tmp_path}/go ]; do sleep 0.1; done; for n in 1 2 3 4; do echo step $n; sleep 1; done"
+    )
+    slow = proxy.hold(path="/log$", when=lambda request: request.query.get("tailLines") == "1")
+    task = start_deferred(script, stall_timeout_seconds=3)
+    wait_until(lambda: slow.held)
+    (tmp_path / "go").touch()
+    task.wait_for("] step 1")
+    slow.remove()
     task.result()
 
 
