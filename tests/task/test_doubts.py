@@ -67,8 +67,7 @@ def test_a_worker_follows_a_sensors_job_if_the_triggerer_can_not(connection, gat
     sensor.stop_triggerer()
     sensor.trigger["version"] += 1
     sensor.start_triggerer()
-    sensor.wait_for("so this worker does")
-    sensor.wait_for("is Running")
+    sensor.wait_for(lambda: "is Running" in sensor.log.partition("so this worker does")[2])
     cluster.delete("jobs", "theirs", namespace)
     assert sensor.failure().code == "job-gone"
 
