@@ -56,8 +56,9 @@ def test_each_line_is_there_once_after_a_stop_and_a_kill_of_the_triggerers(scene
     scene.ends("success")
     log = scene.logged("] line 180")
     # Airflow 2 may upload the log of a triggerer that stops, and the next one can't know.
-    # So does a triggerer that loses its triggers because a busy machine made it miss its heartbeats.
-    may_repeat = AIRFLOW < (3, 0) or "Trigger reassigned" in log
+    # So does a triggerer that loses its triggers because a busy machine made it miss its heartbeats,
+    # or whose last upload is so slow that the worker logs those lines again.
+    may_repeat = AIRFLOW < (3, 0) or "Trigger reassigned" in log or "so the worker logs it again" in log
     logged = set(numbers(log)) if may_repeat else numbers(log)
     assert sorted(logged) == list(range(1, 181))
     assert "may be missing" not in log

@@ -1,5 +1,7 @@
 """What a person does to a running task in Airflow's UI."""
 
+import re
+
 import pytest
 
 from tests.live.rig import AIRFLOW, FINAL
@@ -62,7 +64,7 @@ def test_marking_removes_the_job_though_the_api_takes_three_seconds(scene, defer
     scene.run.mark(TASK, "failed")
     scene.ends("failed")
     assert slow.hits
-    assert scene.logged("] at work").count("] at work") == 2
+    assert {*re.findall(r"-(\d)\] at work", scene.logged("] at work"))} == {"0", "1"}
 
 
 @both_modes
