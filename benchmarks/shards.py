@@ -7,6 +7,7 @@ from airflow_volcano.kinds.batch.build import BatchRequest
 from airflow_volcano.kinds.batch.job import BatchJob
 from airflow_volcano.lifecycle.records import JobRef
 from airflow_volcano.spec.identity import Identity
+from benchmarks import kubelet
 from benchmarks.world import each
 
 #: Completions and parallelism.
@@ -46,7 +47,9 @@ async def _follow(bench, name, completions, parallelism):
             while count:
                 query = {"labelSelector": ref.pod_selector, "fieldSelector": "status.phase=Pending"}
                 pending = (await world.client.list(PODS, world.namespace, **query))[:count]
-                await each(lambda raw: world.run_pod(raw["metadata"]["name"]), pending)
+                names = [raw["metadata"]["name"] for raw in pending]
+                kubelet.ended.update(names)
+                await each(world.run_pod, names)
                 count -= len(pending)
                 await asyncio.sleep(0.5)
 
