@@ -32,7 +32,9 @@ def test_a_deferred_task_is_finished_and_a_blocking_ones_job_is_adopted(scene, d
     job = scene.followed()
     scene.together(upgrade)
     attempt = 1 if deferrable else 2
-    scene.followed(attempt)
+    # What the release's triggerer has logged may have gone with its disk.
+    if not deferrable:
+        scene.followed(attempt)
     scene.release()
     scene.ends("success", attempt)
     assert scene.jobs == [job]

@@ -58,7 +58,9 @@ def test_a_try_that_is_cleared_while_it_runs_still_counts(scene, deferrable):
     scene.release()
     scene.ends("success", attempt=2)
     (failed, (killed,)), (failed_again, (whole,)) = tries_and_jobs(scene)
-    assert (failed, killed["cpus"], failed_again, whole["cpus"]) == (True, 0.02, False, 0.02)
+    assert (failed, failed_again) == (True, False)
+    # The two pods may get their nodes, or end, in different seconds.
+    assert all(0.01 < job["cpus"] <= 0.02 for job in (killed, whole))
     assert killed["start"] < killed["end"] <= whole["end"]
     assert "cut_short" not in whole
 
