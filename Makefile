@@ -24,7 +24,7 @@ test-slow: $(READY)
 	$(PYTEST) -n 3 -m "slow and not live"
 
 test-apiserver: $(READY)
-	$(PYTEST) -n 2 --cluster=apiserver -m "on_cluster and not slow and not live" \
+	$(PYTEST) -n 3 --cluster=apiserver -m "on_cluster and not slow and not live" \
 		tests/cli tests/cluster tests/examples/test_shards.py tests/hooks tests/kinds/batch tests/kinds/test_contract.py \
 		tests/kinds/test_without_controllers.py tests/lifecycle tests/operators tests/sandbox
 
