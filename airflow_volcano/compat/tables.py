@@ -110,6 +110,26 @@ def attempt_ids(dag_id: str, run_id: str) -> Any:
     return select(_instances.c.id).filter_by(dag_id=dag_id, run_id=run_id)
 
 
+def carry_xcom_forward(connection: Connection, key: str, **where: Any) -> None:
+    """From 3.4 on: a task instance whose present try lacks this XCom gets that of its last try with one.
+
+    `where` selects the task instances, by the columns of their present tries.
+    """
+    table, past, present = attempt_xcoms(), _instances.alias(), _instances
+    same = ("dag_id", "task_id", "run_id", "region_id", "region_index")
+    rows = connection.execute(
+        select(present.c.id, table.c.task_instance_id, table.c.value)
+        .select_from(present)
+        .join(past, and_(*(past.c[name] == present.c[name] for name in same)))
+        .join(table, (table.c.task_instance_id == past.c.id) & (table.c.key == key))
+        .where(present.c.working_set.is_not(None), *(present.c[name] == where[name] for name in where))
+        .order_by(past.c.try_number)
+    )
+    for row in {row.id: row for row in rows}.values():
+        if row.task_instance_id != row.id:
+            connection.execute(table.insert().values(task_instance_id=row.id, key=key, value=row.value))
+
+
 def xcom_value(stored: Any) -> Any:
     """Some versions encode a value twice. Raises ValueError."""
     return json.loads(stored) if isinstance(stored, str) else stored

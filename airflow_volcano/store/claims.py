@@ -12,6 +12,7 @@ A later try that finds no record can't see whether release 0.1 ran the first one
 So it gets a salt only if its run was due well after the installation's Variable was made.
 
 Neither a trigger nor another task can read the store. For them, each try repeats its claim in an XCom.
+The listener does that for a try of Airflow 3.4 that ends before it has begun.
 """
 
 from __future__ import annotations

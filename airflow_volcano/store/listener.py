@@ -1,4 +1,4 @@
-"""Turns a DAG run's drafts into records when the run ends, which is before anyone can delete it.
+"""What needs Airflow's database once a task or a DAG run has ended, before anyone can delete the run.
 
 Every Airflow process imports this, so the rest loads on first use.
 """
@@ -11,13 +11,15 @@ from typing import Any
 
 from airflow.listeners import hookimpl
 
+from airflow_volcano import compat
+
 #: How often it also looks for other runs' drafts: those written after their run's end, or missed then.
 #: Only among the Variables. An XCom can't be found by its key without reading the whole table.
 LEFTOVERS_SECONDS = 60
 
 
 class RunListener:
-    """Airflow calls it in the scheduler, and in the API server when a run is marked."""
+    """Airflow calls it in the scheduler, and in the API server when a task or a run is marked."""
 
     def __init__(self) -> None:
         self._leftovers_due = 0.0
@@ -30,7 +32,20 @@ class RunListener:
     def on_dag_run_failed(self, dag_run: Any) -> None:
         self._record(dag_run)
 
+    if compat.XCOMS_OUTLIVE_TRIES:
+
+        @hookimpl
+        def on_task_instance_success(self, task_instance: Any) -> None:
+            # A worker calls these too, for a try that has run.
+            if compat.has_database(task_instance) and task_instance.try_number > 1:
+                _keep_claims(task_instance, id=task_instance.id)
+
+        on_task_instance_failed = on_task_instance_skipped = on_task_instance_success
+
     def _record(self, dag_run: Any) -> None:
+        """Turn the run's drafts into records."""
+        if compat.XCOMS_OUTLIVE_TRIES:
+            _keep_claims(dag_run, dag_id=dag_run.dag_id, run_id=dag_run.run_id)
         try:
             from airflow_volcano.compat import tables
             from airflow_volcano.store import pending, records
@@ -43,3 +58,18 @@ class RunListener:
         except Exception:
             # An error would keep Airflow from calling other listeners.
             logging.getLogger(__name__).exception("Could not record Volcano's usage. Its drafts still count.")
+
+
+def _keep_claims(row: Any, **where: Any) -> None:
+    """For tasks that end between two tries. Only their claims prove that the jobs they leave are ours.
+
+    Airflow makes the next try at once, with no XComs, and other tasks can read only that try's.
+    """
+    try:
+        from airflow_volcano.compat import tables
+        from airflow_volcano.store import claims
+
+        with tables.transaction_of(row) as database:
+            tables.carry_xcom_forward(database, claims.KEY, **where)
+    except Exception:
+        logging.getLogger(__name__).exception("Could not note which Volcano jobs an ended task has left.")

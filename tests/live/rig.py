@@ -115,9 +115,9 @@ class Run:
     def status(self, task_id, map_index=-1):
         return Status(*self._row("ti.state, ti.try_number, ti.pid", task_id, map_index) or (None, 0, None))
 
-    def signal_worker(self, task_id, number):
+    def signal_worker(self, task_id, number, map_index=-1):
         """Signal the process that runs the task. False if there is none just now."""
-        state, _, pid = self.status(task_id)
+        state, _, pid = self.status(task_id, map_index)
         if state == "running" and pid:
             with suppress(psutil.NoSuchProcess):
                 process, airflow = psutil.Process(pid), self._rest.airflow

@@ -1,7 +1,10 @@
 """Whose job is whose, and what goes when a task or a teardown can't clean up for itself."""
 
 import re
+import signal
+from datetime import timedelta
 
+import psutil
 import pytest
 
 from airflow_volcano.spec.identity import Identity
@@ -61,6 +64,46 @@ def test_the_next_task_deletes_the_job_of_a_last_try_that_never_pushed_its_uid(s
     assert sorted(left) == ["next", "third"]
     scene.release()
     eventually(lambda: not scene.cluster.leftovers(scene.namespace))
+
+
+def next_task_deletes(scene, job):
+    scene.rest.trigger(scene.dag_id, "next")
+    eventually(lambda: job.stopped_at, 120)
+    scene.release()
+    eventually(lambda: not scene.cluster.leftovers(scene.namespace))
+    assert not job.succeeded
+
+
+def test_the_next_task_deletes_the_job_of_a_run_that_is_failed_between_two_tries(scene):
+    scene.start(deferrable=False, retries=1, retry_delay=timedelta(hours=1))
+    job = scene.followed()
+    scene.signal_worker()
+    scene.until(lambda: scene.status.state == "up_for_retry")
+    scene.run.mark_run("failed")
+    next_task_deletes(scene, job)
+
+
+def test_the_next_task_deletes_the_job_of_a_task_that_is_marked_between_two_tries_while_its_run_goes_on(
+    scene,
+):
+    scene.start(deferrable=False, retries=1, retry_delay=timedelta(hours=1), expand={"name": ["a", "b"]})
+    eventually(lambda: len(scene.jobs) == 2 and scene.run.signal_worker(TASK, signal.SIGKILL, map_index=0))
+    eventually(lambda: scene.run.status(TASK, 0).state == "up_for_retry")
+    scene.run.mark(TASK, "failed", map_index=0)
+    marked, other = sorted(scene.jobs, key=lambda job: job.name)
+    next_task_deletes(scene, marked)
+    assert other.succeeded
+
+
+def test_the_next_task_deletes_the_job_of_a_retry_that_is_marked_while_it_looks_up_its_connection(scene):
+    scene.start(deferrable=False, retries=1)
+    job = scene.followed()
+    with scene.secrets_down():
+        scene.signal_worker()
+        scene.until(lambda: "Could not look up the connection" in scene.log(2))
+        scene.run.mark(TASK, "failed")
+        eventually(lambda: scene.run.state == "failed" and not psutil.pid_exists(scene.status.pid))
+    next_task_deletes(scene, job)
 
 
 def admitted_gang(scene, *, deferrable):
