@@ -210,7 +210,7 @@ def _of_shards(snapshot: Snapshot, verdict: Verdict, logs: Logs, findings: Findi
         story = _account(example, snapshot, logs, finding, label=f"Shard {example.pod.index}")
         remedy = f"{ending_of(example, finding).remedy} A retry runs only the shards that have not succeeded."
         fault = fault_of(example, roster, verdict.code, findings) if len(groups) == 1 else fault
-    details = lines(map(verbatim, verdict.account), shards.account(snapshot), story)
+    details = lines(map(verbatim, verdict.account), shards.account(snapshot, groups), story)
     return Failure(
         Cause(fault.code, f"{job.title} {verdict.summary}", details, remedy.strip()), fault, example
     )

@@ -40,11 +40,10 @@ def groups_of(snapshot: Snapshot, failed: Indexes) -> list[tuple[Indexes, ShardE
     return [(Indexes.of(each), errors[each[0]]) for each in sorted(groups.values(), key=len, reverse=True)]
 
 
-def account(snapshot: Snapshot) -> Iterator[str]:
+def account(snapshot: Snapshot, groups: list[tuple[Indexes, ShardError]]) -> Iterator[str]:
     counted_by_controller, known = snapshot.job.shards, snapshot.job.known_shards(snapshot.roster)
     assert counted_by_controller
     assert known
-    groups = groups_of(snapshot, known.failed)
     for indexes, error in groups[:MOST_GROUPS]:
         yield f"{_title(indexes)} {error.story}" + (f": {error.words}" if error.words else ".")
     if rest := groups[MOST_GROUPS:]:

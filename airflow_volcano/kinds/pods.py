@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from airflow_volcano.runtime.frames import WITH_JSON
+from airflow_volcano.spec.compose import GROUP_ANNOTATION
 from airflow_volcano.spec.identity import CONTAINERS, HELPERS, ORDER
 from airflow_volcano.spec.quantities import parse_quantity
 
@@ -178,7 +179,7 @@ class Pod:
             role=tags.get("volcano.sh/task-spec") or tags.get(role_label, ""),
             index=int(index[1]) if index else 0,
             scheduler=spec.get("schedulerName", ""),
-            group=tags.get("scheduling.k8s.io/group-name", ""),
+            group=tags.get(GROUP_ANNOTATION, ""),
             node=node,
             phase=status.get("phase", "Pending"),
             reason=status.get("reason", ""),

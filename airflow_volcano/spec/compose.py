@@ -14,6 +14,7 @@ from airflow_volcano.spec.request import MESSAGE_PATH, RESULT_PATH
 from airflow_volcano.spec.schema.shape import Findings, conform, raise_for
 
 QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
+GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 
 
 def source_problems(given: Collection[str], building: Collection[str], needed: str) -> Iterator[str]:

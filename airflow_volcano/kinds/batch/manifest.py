@@ -12,6 +12,7 @@ from airflow_volcano.kinds.batch.shape import JOB_SPEC
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle
 from airflow_volcano.spec.compose import (
+    GROUP_ANNOTATION,
     QUEUE_ANNOTATION,
     ask_for_result,
     is_volcano,
@@ -25,7 +26,7 @@ from airflow_volcano.spec.request import JobRequest, Placement, is_settled, refu
 from airflow_volcano.spec.schema.shape import Findings, raise_for
 
 DISRUPTED = "DisruptionTarget"
-_MIN_MEMBER, _GROUP = "scheduling.volcano.sh/group-min-member", "scheduling.k8s.io/group-name"
+_MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 _OF_GANGS = ("replicas", "roles", "framework", "min_available", "allow_failed_pods", "network_topology")
 #: The server adds these, and refuses a new job that has those of the one that it was exported from.
 _SERVERS_LABELS = [
@@ -159,8 +160,8 @@ def _problems(job: Obj) -> Iterator[str]:
         yield "spec.manualSelector: the pods would lack the label by which they are found; leave it out"
     if spec.get("suspend"):
         yield "spec.suspend: the job would never start; leave it out"
-    if _GROUP in annotations or job["metadata"].get("annotations", {}).get(_MIN_MEMBER, "1") != "1":
+    if GROUP_ANNOTATION in annotations or job["metadata"].get("annotations", {}).get(_MIN_MEMBER, "1") != "1":
         yield (
             "the pods of this Job start, fail and run again one by one, so they can't be a gang: remove the "
-            f"annotations {_MIN_MEMBER} and {_GROUP}, or use a Job of batch.volcano.sh"
+            f"annotations {_MIN_MEMBER} and {GROUP_ANNOTATION}, or use a Job of batch.volcano.sh"
         )

@@ -15,7 +15,7 @@ from airflow_volcano.kinds.spark.sizes import (
 )
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle
-from airflow_volcano.spec.compose import overridden, shaped, tag
+from airflow_volcano.spec.compose import GROUP_ANNOTATION, overridden, shaped, tag
 from airflow_volcano.spec.identity import CONTAINERS, HELPERS
 from airflow_volcano.spec.pods import checks as pod_checks
 from airflow_volcano.spec.quoting import quoted
@@ -25,7 +25,6 @@ from airflow_volcano.spec.schema.language import TEXT_MAP, WORDS, MapOf, each, f
 from airflow_volcano.spec.schema.shape import Findings, raise_for
 
 API_VERSION, KIND = "sparkoperator.k8s.io/v1beta2", "SparkApplication"
-_GROUP_NAME = "scheduling.k8s.io/group-name"
 _ROLE = some(
     """coreLimit coreRequest image javaOptions memory memoryLimit memoryOverhead podName priorityClassName
     schedulerName serviceAccount cores:int instances:int terminationGracePeriodSeconds:int
@@ -177,7 +176,7 @@ def _problems(spec: Obj) -> Iterator[str]:
         template = spec[role]["template"]
         yield from pod_checks.metadata(f"spec.{role}", spec[role])
         yield from pod_checks.metadata(f"spec.{role}.template.metadata", template.get("metadata", {}))
-        if _GROUP_NAME in spec[role].get("annotations", {}):
-            yield f"spec.{role}.annotations: with {_GROUP_NAME} the job gets no PodGroup; remove it"
+        if GROUP_ANNOTATION in spec[role].get("annotations", {}):
+            yield f"spec.{role}.annotations: with {GROUP_ANNOTATION} the job gets no PodGroup; remove it"
         if not all(container.get("name") for container in template["spec"]["containers"]):
             yield f"spec.{role}.template.spec.containers: each needs a name"

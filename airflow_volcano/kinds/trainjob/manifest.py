@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from airflow_volcano.errors import ConflictError, ForbiddenError, RefusedError, SpecError
-from airflow_volcano.kinds.trainjob.runtimes import NODE, QUEUE_ANNOTATION, Plan, Runtime, dig
+from airflow_volcano.kinds.trainjob.runtimes import NODE, Plan, Runtime, dig
 from airflow_volcano.kinds.trainjob.shape import (
     PATCHABLE,
     PATCHABLE_IN_CONTAINER,
@@ -18,7 +18,7 @@ from airflow_volcano.kinds.trainjob.shape import (
 )
 from airflow_volcano.spec import Obj
 from airflow_volcano.spec.bundle import Bundle, is_cluster_wide
-from airflow_volcano.spec.compose import overridden, shaped, source_problems, tag
+from airflow_volcano.spec.compose import QUEUE_ANNOTATION, overridden, shaped, source_problems, tag
 from airflow_volcano.spec.identity import CONTAINERS, PREFIX
 from airflow_volcano.spec.names import MAX_NAME
 from airflow_volcano.spec.parse.scalars import as_integer, words

@@ -8,13 +8,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from airflow_volcano.spec import Obj
-from airflow_volcano.spec.compose import is_volcano
+from airflow_volcano.spec.compose import QUEUE_ANNOTATION, is_volcano
 from airflow_volcano.spec.identity import PREFIX
 from airflow_volcano.spec.parse.merge import merge
 from airflow_volcano.spec.pods.requests import pod_requests
 from airflow_volcano.spec.request import RESULT_PATH
 
-QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
 #: Trainer's name for the container that trains, and for MPI's job of workers.
 NODE = "node"
 SWITCHES = (

@@ -156,8 +156,11 @@ class JobWatch(ExitStack):
         async for page in pages:
             for pod in map(self.job.read_pod, page["items"] or ()):
                 missing.pop(pod.uid, None)
-                # There may be many thousands of those.
-                self._pod_changed(pod, False) if _is_spent(pod) else held_back.append(pod)
+                if _is_spent(pod):
+                    # There may be many thousands of those.
+                    self._pod_changed(pod, False)
+                else:
+                    held_back.append(pod)
         # Deletions come last, as in a watch's own list.
         for pod in sorted(held_back, key=lambda pod: pod.deleted_at or 0):
             self._pod_changed(pod, False)

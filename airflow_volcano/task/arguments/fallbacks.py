@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from airflow_volcano.errors import SpecError
 from airflow_volcano.spec.quoting import quoted
 from airflow_volcano.spec.request import is_settled
+from airflow_volcano.task.arguments.pod_defaults import CONNECTING
 
 T = TypeVar("T")
 MOST_FALLBACKS = 16
@@ -27,8 +28,6 @@ REPLACEABLE = (
     *("cmds", "arguments", "entrypoint", "overrides", "namespace"),
     *("volcano_conn_id", "kubernetes_conn_id", "cluster_context", "config_file", "in_cluster"),
 )
-#: The task's own way to name its cluster must not win over a fallback's connection.
-_OF_A_CONNECTION = ("kubernetes_conn_id", "cluster_context", "config_file", "in_cluster")
 
 
 def with_fallback(operator: T, fallback: Any) -> T:
@@ -40,8 +39,9 @@ def with_fallback(operator: T, fallback: Any) -> T:
     if wrong := [str(name) for name in fallback if name not in allowed]:
         raise SpecError(f"a fallback can't replace {', '.join(wrong)}. It may have {', '.join(allowed)}")
     twin, connects = copy.copy(operator), fallback.keys() & {"volcano_conn_id", "kubernetes_conn_id"}
+    # The task's own way to name its cluster must not win over a fallback's connection.
     # Not with setattr: Airflow would note the values in a dict that both operators share.
-    vars(twin).update({name: None for name in _OF_A_CONNECTION if connects and name in allowed}, **fallback)
+    vars(twin).update({name: None for name in CONNECTING if connects and name in allowed}, **fallback)
     return twin
 
 

@@ -13,6 +13,7 @@ from airflow_volcano.compat.mapped import argument, expanded_over, instance_of, 
 from airflow_volcano.errors import SpecError
 from airflow_volcano.provider import PASTED_KUBECONFIG
 from airflow_volcano.spec import Obj
+from airflow_volcano.spec.compose import GROUP_ANNOTATION
 from airflow_volcano.spec.parse.merge import merge
 from airflow_volcano.spec.pods.additions import keep_autoscalers_off
 from airflow_volcano.spec.pods.least_resources import NamespacePolicy
@@ -21,8 +22,6 @@ from airflow_volcano.spec.quoting import quoted
 if TYPE_CHECKING:
     from airflow_volcano.compat import Context
     from airflow_volcano.lifecycle.run.pod_group import MemberTask
-
-GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 
 
 def join_gang(task: Any, group_name: Any, scheduler_name: str, namespace: str | None) -> None:
