@@ -21,10 +21,9 @@ def test_a_drained_gang_that_exits_0_runs_again_in_the_same_try(
     assert faults(task) == [("evicted", node), ("completed", None)]
     assert [each["name"] for each in summary["submissions"]] == [first_name, task.xcom["job_name"]]
     assert first_name != task.xcom["job_name"]
-    assert (summary["recoveries"], summary["gpu_seconds"]) == (
-        1,
-        pytest.approx(4 * summary["run_seconds"], abs=0.3),
-    )
+    assert summary["recoveries"] == 1
+    held = [each["held"]["seconds"].get("nvidia.com/gpu", 0) for each in summary["submissions"]]
+    assert summary["gpu_seconds"] == pytest.approx(sum(held), abs=0.1)
     assert summary["submissions"][1]["avoided"] == []
     assert task.log.count("] run 1") == 2
     assert "] saved" in task.log
