@@ -18,6 +18,8 @@ from .frames import ROUND, frame
 from .orders import Order
 from .supervisor import PASSED_ON, PRINT_STACKS, end_like, kill_with_us
 
+#: How often the order is read. The kubelet itself takes about a second to write one.
+_POLL_SECONDS = 0.25
 _LONGEST_MESSAGE = 2000
 #: A wait status. A command that was stopped has not succeeded, whatever it exits with.
 _AS_IF_TERMINATED = (128 + signal.SIGTERM) << 8
@@ -61,12 +63,11 @@ class RoundKeeper:
                 _load_gauges()
             if self._is_leaving and not self._child:
                 end_like(self._ending or _AS_IF_TERMINATED)
-            if select.select([self._woken], [], [], 0.2 if self._child else 0.05)[0]:
+            if select.select([self._woken], [], [], _POLL_SECONDS)[0]:
                 os.read(self._woken, 4096)
 
     def _read_order(self) -> Order | None:
-        with open(self._order_file) as file:
-            return Order.parse(file.read())
+        return Order.parse(processes.read_file(self._order_file))
 
     def _obey(self, order: Order | None) -> None:
         if order is None or order == self._order or order.place < self._order.place:

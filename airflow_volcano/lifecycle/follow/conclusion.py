@@ -52,14 +52,16 @@ class Conclusion:
         await self._await_explanation(verdict)
         # What we do to the job from here on must not show in the report, so the evidence is frozen first.
         snapshot = self._frozen()
-        if not verdict.succeeded and verdict.code not in _PLAIN:
-            self.logs.last_lines.listen()
+        if needs_lines := not verdict.succeeded and verdict.code not in _PLAIN:
+            self.logs.last_lines.listen(pods_stay=self.rounds is not None)
         if await self._halt(verdict, snapshot):
             # Except that the runners do what Volcano's policies do in any other job.
             snapshot = self._frozen() if verdict.code == "job-terminated" else snapshot
             await self._await_pods(verdict, snapshot.roster, stopping=not self.rules.hold_seconds)
             await self.logs.catch_up(1)
         elif verdict.code != "superseded":
+            if needs_lines and self.rounds:
+                self.logs.last_lines.listen(pods_stay=False)
             await self.release(verdict, snapshot)
         if verdict.code == "completed":
             return snapshot, None

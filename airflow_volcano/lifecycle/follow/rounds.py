@@ -53,6 +53,7 @@ class Rounds:
         self._removals: dict[str, asyncio.Task[None]] = {}
         self._lost: set[str] = set()
         self._order: Order | None = None
+        self._ordered_at = 0.0
         self._began = self._gathered_at = time.time()
         self.is_halted = False
         #: Why this job can't go on to another round, once that is known.
@@ -62,11 +63,14 @@ class Rounds:
     def begin(self, recorder: Recorder, rules: Rules) -> None:
         """Take up the round that the record names."""
         self._recorder, self._rules, self._start = recorder, rules, recorder.record.start
-        self.number, self._order = recorder.submission.round, None
+        self.number, last, self._order = recorder.submission.round, self._order, None
         self._members, self._watch.roster, self.is_halted = {}, Roster(), False
         self._newest_pod_at = self._start.newest_pod_at if self._start else _whole_by(self._pods.values())
         if self.is_gathering:
-            self._order = Order(self.number - 1, orders.STOP, self._lease)
+            stop = Order(self.number - 1, orders.STOP, self._lease)
+            # An order that was given just now lasts long enough. To renew it takes a write to each pod.
+            is_fresh = time.time() < self._ordered_at + rules.runner_patience / 4
+            self._order = last if last and last.place == stop.place and is_fresh else stop
         elif not recorder.record.verdict:
             self._order = Order(self.number, orders.START, 0)
         for pod in list(self._pods.values()):
@@ -184,6 +188,7 @@ class Rounds:
     def command(self, verb: str, seconds: float) -> Order:
         """For every pod, also those that come later."""
         order = self._order = Order(self.number, verb, seconds)
+        self._ordered_at = time.time()
         for pod in self._pods.values():
             self._tell(pod)
         return order

@@ -49,12 +49,16 @@ class LastLines:
         #: The end of what each followed container printed in its latest run, by pod UID and container.
         self._followed: dict[tuple[str, str], tuple[int, bytearray]] = {}
         self._listening = self._concluding = False
+        #: Nothing deletes the pods of a job that has rounds, so their logs can be read later.
+        self._pods_stay = False
         self._timer: asyncio.TimerHandle | None = None
 
     def afresh(self) -> LastLines:
         """For the job's next round."""
         self.close()
-        return LastLines(self._client, self._namespace, self._secrets)
+        fresh = LastLines(self._client, self._namespace, self._secrets)
+        fresh._pods_stay = True
+        return fresh
 
     def keep(self, uid: str, container: str, run: int, text: str) -> None:
         """Take note of lines that the task has followed."""
@@ -83,9 +87,9 @@ class LastLines:
         if pod not in self._listeners:
             self._members.pop(pod, None)
 
-    def listen(self) -> None:
-        """The job has failed: listen to every pod until `close`."""
-        self._concluding = True
+    def listen(self, *, pods_stay: bool) -> None:
+        """The job has failed: until `close`, listen to every pod that may be deleted."""
+        self._concluding, self._pods_stay = True, pods_stay
         self._start_listening()
 
     async def catch_up(self, seconds: float) -> None:
@@ -125,7 +129,7 @@ class LastLines:
     def _start_listening(self) -> None:
         if self._timer:
             self._timer.cancel()
-        if not self._listening and self._secrets is not None:
+        if (not self._listening or self._concluding) and self._secrets is not None:
             self._listening = True
             for member in self._members.values():
                 self._listen_to(member)
@@ -133,6 +137,8 @@ class LastLines:
     def _listen_to(self, member: Member) -> None:
         pod, heard = member.pod, self._heard.get(member.pod.name)
         if member.gone or member.lost or member.fate == "succeeded" or (heard and heard.uid == pod.uid):
+            return
+        if self._pods_stay and not (pod.actual or pod).deleted_at:
             return
         # A stream ends with the container's run, so it says nothing of a pod that restarts in place.
         if pod.restart_policy == "Never" and (container := _telling(pod)) and not container.init:

@@ -70,6 +70,17 @@ def merge_patch(old: Json, new: Json) -> Json:
     return patch
 
 
+def concerns_volcano(old: Json | None, new: Json | None) -> bool:
+    """False if only other people's annotations have changed. To react costs a look at every pod."""
+
+    def seen(pod: Json) -> Json:
+        notes = (dig(pod, "metadata", "annotations") or {}).items()
+        ours = {name: value for name, value in notes if "volcano.sh/" in name or "k8s.io/" in name}
+        return pod | {"metadata": pod["metadata"] | {"annotations": ours, "resourceVersion": ""}}
+
+    return not (old and new) or seen(old) != seen(new)
+
+
 class ResourceClient:
     """One kind of object. If it is watched, a write returns only once `objects` shows it."""
 

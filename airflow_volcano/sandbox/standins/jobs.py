@@ -10,7 +10,18 @@ from http import HTTPStatus
 from airflow_volcano.errors import ApiError
 
 from . import phases, plugins, templates
-from .client import Api, Json, ResourceClient, controller_of, dig, is_terminating, key, merge_patch, uid
+from .client import (
+    Api,
+    Json,
+    ResourceClient,
+    concerns_volcano,
+    controller_of,
+    dig,
+    is_terminating,
+    key,
+    merge_patch,
+    uid,
+)
 from .phases import Request, job_phase, pod_phase
 
 #: Failed passes in a row, at doubling intervals, before a job is terminated: about three minutes.
@@ -52,15 +63,9 @@ class JobController:
         else:
             self._pods.get(owner["uid"], {}).pop(key(pod)[1], None)
         if reconciler := self._reconcilers.get(owner["uid"]):
-            out_of_sync = phases.out_of_sync(pod)
-            reconciler.enqueue(
-                Request(
-                    ""
-                    if out_of_sync
-                    else phases.pod_event(reconciler.job, reconciler.pods.values(), old, new),
-                    pod,
-                )
-            )
+            if concerns_volcano(old, new):
+                event = phases.pod_event(reconciler.job, reconciler.pods.values(), old, new)
+                reconciler.enqueue(Request("" if phases.out_of_sync(pod) else event, pod))
         elif not self._pods[owner["uid"]]:
             del self._pods[owner["uid"]]
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Awaitable, Iterator
 
 from .amounts import Amounts, as_quantities, usage
-from .client import Api, Json, Key, dig, key, merge_patch, now, uid
+from .client import Api, Json, Key, concerns_volcano, dig, key, merge_patch, now, uid
 from .phases import ENDED
 from .placement import Candidate, Gang, Session, histogram
 
@@ -21,12 +21,14 @@ class Scheduler:
         self._recorded_before: set[tuple[str, ...]] = set()
         self._recorded: set[tuple[str, ...]] = set()
         self._needs: dict[Key, Amounts] = {}
+        self._wake = api.on_demand(self._schedule)
         api.pods.handlers.append(self._pod_changed)
-        schedule = api.on_demand(self._schedule)
-        for kind in (api.pods, api.groups, api.queues, api.nodes, api.claims):
-            kind.handlers.append(schedule)
+        for kind in (api.groups, api.queues, api.nodes, api.claims):
+            kind.handlers.append(self._wake)
 
     def _pod_changed(self, old: Json | None, new: Json | None) -> None:
+        if concerns_volcano(old, new):
+            self._wake()
         if new and not old:
             self._needs[key(new)] = usage(new["spec"]) + Counter(pods=1000)
         elif old and not new:
