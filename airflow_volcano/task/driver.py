@@ -130,6 +130,9 @@ class Driver:
 
     def start(self) -> Any:
         if self.ti.try_number > 1:
+            if self.rules.on_finish is not OnFinish.WATCH_ONLY:
+                # First, since Airflow has wiped the XComs that prove whose the last try's job is.
+                self.claim(is_first_job=True)
             self.persist("look up the connection", lambda: self.hook.target)
         return self._drive()
 

@@ -40,9 +40,6 @@ if TYPE_CHECKING:
 
 
 def start_try(operator: VolcanoBaseOperator, driver: Driver) -> Any:
-    if driver.ti.try_number > 1:
-        # Before anything that may wait. Airflow has wiped the XComs that prove whose the last try's job is.
-        driver.claim(is_first_job=True)
     finding = partial(SavedSuccess.find, driver.context, identity_of(driver.context), operator.retries)
     saved = driver.persist("read the task state store", finding)
     if saved is None:

@@ -22,6 +22,8 @@ MOST_LINES, MOST_BYTES = 1000, 1 << 17
 MOST_FOLLOWED_BYTES = 16_000
 #: A job that has no verdict this long after a pod failed goes on without that pod.
 LISTEN_SECONDS = 120
+#: Where pods stay, the first that fail are still listened to: a node with a fault may be drained at once.
+MOST_SUSPECTS = 16
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +51,7 @@ class LastLines:
         #: The end of what each followed container printed in its latest run, by pod UID and container.
         self._followed: dict[tuple[str, str], tuple[int, bytearray]] = {}
         self._listening = self._concluding = False
-        #: Nothing deletes the pods of a job that has rounds, so their logs can be read later.
+        #: No controller deletes the pods of a job that has rounds, so most logs can be read later.
         self._pods_stay = False
         self._timer: asyncio.TimerHandle | None = None
 
@@ -138,7 +140,8 @@ class LastLines:
         pod, heard = member.pod, self._heard.get(member.pod.name)
         if member.gone or member.lost or member.fate == "succeeded" or (heard and heard.uid == pod.uid):
             return
-        if self._pods_stay and not (pod.actual or pod).deleted_at:
+        is_suspect = member.fate == "failed" and len(self._listeners) < MOST_SUSPECTS
+        if self._pods_stay and not (is_suspect or (pod.actual or pod).deleted_at):
             return
         # A stream ends with the container's run, so it says nothing of a pod that restarts in place.
         if pod.restart_policy == "Never" and (container := _telling(pod)) and not container.init:

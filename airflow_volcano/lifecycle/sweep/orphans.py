@@ -8,6 +8,7 @@ from enum import Enum, auto
 from airflow_volcano.kinds.job import Job, Tolerance
 from airflow_volcano.kinds.podgroup.job import BareGroup
 from airflow_volcano.kinds.roster import Roster
+from airflow_volcano.lifecycle.jobs import ADOPTED_BY
 from airflow_volcano.spec.identity import Identity
 
 FINAL_STATES = frozenset({"success", "failed", "skipped", "upstream_failed", "removed"})
@@ -88,6 +89,9 @@ def is_ours(job: Job, task: TaskStatus) -> bool | None:
     if task.claim is None:
         return False if task.uid else None
     if not task.claim.descends_from(submitter):
+        return False
+    if (adopter := job.annotations.get(ADOPTED_BY, "")).isdigit() and int(adopter) > task.claim.try_number:
+        # A try claims before it adopts, so that one ran in a copy of this Airflow.
         return False
     # Without a salt, the other Airflow has the same key too.
     return bool(submitter.salt or submitter.mark in task.claim.tries.split()) or None

@@ -117,6 +117,22 @@ def test_the_bug_of_a_pod_whose_log_is_not_followed_is_seen_and_kept(
     assert cluster.list("podgroups", namespace) == []
 
 
+def test_the_bug_of_a_pod_that_goes_while_its_peers_stop_is_still_quoted(
+    start_deferred, gang, cluster, namespace, tmp_path
+):
+    saves = f"touch {tmp_path}/saving; until [ -e {tmp_path}/saved ]; do sleep 0.1; done; exit 0"
+    gang.then(0, f"trap '{saves}' TERM; touch {tmp_path}/ready", rank=0)
+    gang.then(0, f"[ ! -e {tmp_path}/ready ] || {{ {RAISES.format('KeyError: 7')}; }}", rank=1)
+    task = start_deferred(
+        **gang.arguments | {"termination_grace_period": 60}, max_recoveries=3, get_logs=False
+    )
+    task.wait_for((tmp_path / "saving").exists)
+    culprit = cluster.path("pods", namespace, gang.pods[1].name)
+    cluster.request("DELETE", culprit, {"gracePeriodSeconds": 0})
+    (tmp_path / "saved").touch()
+    assert "KeyError: 7" in str(task.failure())
+
+
 def test_a_command_that_is_slow_to_stop_and_its_orphans_end_before_the_next_run(
     start_deferred, gang, tmp_path
 ):

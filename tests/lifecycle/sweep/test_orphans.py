@@ -74,6 +74,12 @@ def test_only_a_job_that_this_airflow_is_known_to_have_made_is_an_orphan(by, tol
     assert judge(job(by=by), TaskStatus(**{"state": "failed", **told})).disposition is expected
 
 
+def test_a_job_that_a_retry_has_adopted_in_a_copy_of_this_airflow_is_not_ours():
+    adopted = job(adopted_by_try="2")
+    assert judge(adopted, TaskStatus("failed", FIRST)).disposition is FOREIGN
+    assert judge(adopted, TaskStatus("failed", SECOND)).disposition is ORPHAN
+
+
 def test_a_renamed_copy_is_nobodys():
     ended = TaskStatus("failed", FIRST)
     assert judge(job(name="a-debug"), ended).disposition is FOREIGN
