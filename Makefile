@@ -21,7 +21,7 @@ test: $(READY)
 	$(PYTEST) -n 4 -m "not slow and not live"
 
 test-slow: $(READY)
-	$(PYTEST) -n 3 -m "slow and not live"
+	$(PYTEST) -n 5 -m "slow and not live"
 
 test-apiserver: $(READY)
 	$(PYTEST) -n 3 --cluster=apiserver -m "on_cluster and not slow and not live" \

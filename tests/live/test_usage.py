@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -54,7 +55,9 @@ def test_a_try_that_is_cleared_while_it_runs_still_counts(scene, deferrable):
     scene.start(deferrable=deferrable, **CORES)
     recorded_as_running(scene)
     scene.run.clear(TASK)
-    scene.followed(attempt=2)
+    second = scene.followed(attempt=2)
+    # The cluster's times are whole seconds, so a shorter job may count for nothing.
+    eventually(lambda: time.time() > second.created_at + 6)
     scene.release()
     scene.ends("success", attempt=2)
     (failed, (killed,)), (failed_again, (whole,)) = tries_and_jobs(scene)

@@ -106,7 +106,8 @@ def test_the_next_task_deletes_the_job_of_a_killed_last_try_and_no_other(scene):
     eventually(lambda: len(scene.proxy.streams(path="/log$")) == 6)
     for run in (runs["killed"], runs["foreign"]):
         assert run.signal_worker(TASK, signal.SIGKILL)
-        eventually(lambda run=run: run.status(TASK).state == "failed")
+        # The run's end removes the draft of its usage from the XComs.
+        eventually(lambda run=run: run.state == "failed")
     # So it looks when the job is that of another Airflow, whose task has the same ids.
     xcoms = f"/dags/{scene.dag_id}/dagRuns/foreign/taskInstances/{TASK}/xcomEntries"
     for entry in scene.rest.call("GET", xcoms)["xcom_entries"]:

@@ -172,7 +172,8 @@ def test_a_secret_with_two_dollar_signs_is_masked_and_warned_of(start, secret):
     ],
     ids=lambda wrong: list(wrong("x"))[-1],
 )
-def test_no_secret_gets_out_where_it_is_no_valid_value(connection, secret, wrong):
+def test_no_secret_gets_out_where_it_is_no_valid_value(connection, secret, wrong, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__VOLCANO__FAULT_GRACE_SECONDS", "3")
     (given,), context = templated(secret, 1)
     arguments = {"image": "busybox:1.36", "cmds": ["false"], **wrong(f"? {given} ?")}
 
