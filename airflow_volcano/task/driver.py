@@ -186,6 +186,8 @@ class Driver:
         pending = self.rules.pending_xcom | xcoms
         try:
             self._push_all(pending)
+        except KilledError:
+            raise
         except Exception as error:
             self.emit(warning(f"Could not push the XCom {', '.join(pending)} yet. {error!r}"))
         self.rules = replace(self.rules, pending_xcom=pending)
@@ -351,6 +353,9 @@ class Driver:
 
     def _push_all(self, pending: dict[str, Any]) -> None:
         for key in list(pending):
+            if self._outcome is None:
+                # On a busy Airflow, a few pushes would use up the five seconds that a stopped task has.
+                self._heed_signal()
             self.ti.xcom_push(key=key, value=pending[key])
             del pending[key]
 
