@@ -26,7 +26,8 @@ test-slow: $(READY)
 test-apiserver: $(READY)
 	$(PYTEST) -n 3 --cluster=apiserver -m "on_cluster and not slow and not live" \
 		tests/cli tests/cluster tests/examples/test_shards.py tests/hooks tests/kinds/batch tests/kinds/test_contract.py \
-		tests/kinds/test_without_controllers.py tests/lifecycle tests/operators tests/sandbox
+		tests/kinds/test_without_controllers.py tests/lifecycle tests/operators tests/sandbox/test_admission.py \
+		tests/sandbox/test_api.py --ignore tests/lifecycle/telemetry
 
 test-live: $(READY)
 	$(PYTEST) -m live

@@ -353,7 +353,7 @@ class Driver:
 
     def _push_all(self, pending: dict[str, Any]) -> None:
         for key in list(pending):
-            if self._outcome is None:
+            if self.ref and self._outcome is None:
                 # On a busy Airflow, a few pushes would use up the five seconds that a stopped task has.
                 self._heed_signal()
             self.ti.xcom_push(key=key, value=pending[key])

@@ -33,6 +33,19 @@ def refused_keys(monkeypatch):
     return keys
 
 
+def test_a_task_that_is_stopped_just_after_it_submits_deletes_its_job_before_it_pushes_more(
+    start, proxy, monkeypatch, cluster, namespace
+):
+    held, push = proxy.hold(method="POST", path="/jobs$"), TaskInstance.xcom_push
+    task = start(FOREVER)
+    task.wait_for(lambda: held.held)
+    monkeypatch.setattr(TaskInstance, "xcom_push", lambda *a, **k: (push(*a, **k), task._worker.on_kill()))
+    held.remove()
+    assert task.failure().code == "killed"
+    assert len(task.xcom) == 1
+    assert cluster.leftovers(namespace) == []
+
+
 def test_following_goes_on_after_nobody_could_look_up_the_connection(
     start_deferred, gate, monkeypatch, proxy
 ):
