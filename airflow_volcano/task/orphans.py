@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -41,6 +42,8 @@ LINGER_SECONDS = 3600
 REQUEST_SECONDS = 10
 #: Airflow is asked about each job, so a round takes a sample.
 JOBS_PER_ROUND = 50
+#: A task that waits for a round to submit its job asks about no further job after this long.
+WORKER_ROUND_SECONDS = 30
 _FAILED = "Could not look for jobs that ended tasks left in namespace %s. %r"
 log = logging.getLogger(__name__)
 
@@ -90,8 +93,9 @@ def remove_orphans(client: SharedClient, scope: OrphanScope) -> None:
     """One round, on a worker. It asks from the task's own thread, and never fails the task."""
     if float(setting("cleanup_seconds")) <= 0:
         return
+    until = time.monotonic() + WORKER_ROUND_SECONDS
     with _logging_errors(scope):
-        for job in _sample(blocking.run(scope.jobs(client))):
+        for job in takewhile(lambda _: time.monotonic() < until, _sample(blocking.run(scope.jobs(client)))):
             with _logging_errors(scope):
                 blocking.run(_delete_if_orphan(client, job, task_status(job)))
 
